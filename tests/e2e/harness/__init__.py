@@ -1,0 +1,1 @@
+"""Drives lab hosts and the windlass binaries for the end-to-end tests."""

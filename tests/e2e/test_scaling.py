@@ -1,0 +1,62 @@
+"""Adding and removing workers. Each test starts with the cluster that the one before it left."""
+
+import pytest
+
+from harness.cli import codes, findings
+from harness.cluster import Cluster, cluster_configuration
+from harness.traces import runs, traces
+
+
+@pytest.fixture(scope="module")
+def cluster(shared_site):
+    return shared_site.create(1, 1)
+
+
+def test_a_change_that_cannot_be_made_is_refused(cluster):
+    changed = Cluster(cluster.windlass, cluster.hosts)
+    changed.documents.append(cluster_configuration(networking={"serviceSubnet": "10.100.0.0/16"}))
+
+    assert codes(changed.apply(expect=1)) == ["change-not-supported"]
+    assert cluster.apply()["steps"] == []
+
+
+def test_a_worker_is_added_without_restarting_the_others(cluster, shared_site):
+    before = {host: host.unit("kubelet", "InvocationID") for host in cluster.hosts}
+    cluster.add(*shared_site.boot(3))
+
+    cluster.apply()
+
+    cluster.assert_usable()
+    assert {host: host.unit("kubelet", "InvocationID") for host in before} == before
+
+
+def test_removing_a_worker_takes_allow_remove(cluster):
+    control_plane, worker = cluster.hosts[0], cluster.hosts[-1]
+    pod_range = cluster.get("node", worker.name)["spec"]["podCIDR"]
+    before = runs(worker)
+    cluster.drop(worker)
+
+    assert codes(cluster.apply(expect=1)) == ["removal-not-allowed"]
+    assert worker.name in cluster.node_names()
+    assert runs(worker) == before
+    assert pod_range in control_plane.sh("ip route")
+
+    cluster.apply("--allow-remove")
+    assert worker.name not in cluster.node_names()
+    assert traces(worker) == {}
+    assert pod_range not in control_plane.sh("ip route")
+
+
+@pytest.mark.long
+def test_a_dead_worker_blocks_only_itself_and_can_be_forgotten(cluster, shared_site):
+    dead = cluster.hosts[1]
+    dead.power_off()
+    cluster.add(*shared_site.boot(4))
+
+    assert findings(cluster.apply("--wait", "3s", expect=1)) == [("host-unreachable", dead.name)]
+    assert "node4" in cluster.node_names()
+
+    cluster.drop(dead)
+    cluster.apply("--allow-remove", "--forget", dead.name, "--wait", "3s")
+    assert dead.name not in cluster.node_names()
+    assert cluster.apply()["steps"] == []
