@@ -4,7 +4,8 @@ from harness.lab import Host
 
 PROBES = {
     "containers": "ctr -n k8s.io containers ls -q",
-    "processes": "ps -eo comm= | grep -E '^(kube|etcd|coredns|containerd-shim)'",
+    # An unconfigured kubelet starts and exits every few seconds; a working one shows as a listener.
+    "processes": "ps -eo comm= | grep -E '^(kube-|etcd|coredns|containerd-shim)'",
     "mounts": "grep -E ' (/var/lib/kubelet|/run/containerd|/run/netns/)' /proc/1/mounts",
     "links": "ip -br link | grep -vE '^(lo|eth0)[ @]'",
     "routes": "ip route | grep -vE '^(default|198[.]18[.])'",
