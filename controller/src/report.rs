@@ -1,0 +1,162 @@
+//! What the controller is asked and what it answers: the bodies of the REST API, and the CLI's `-o json`.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use windlass_shared::{finding::Finding, name::Name, spec::Role, version::Version, wire::ApiHealth};
+
+pub const DEFAULT_WAIT_SECONDS: u64 = 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Options {
+    pub dry_run: bool,
+    pub allow_remove: bool,
+    pub forget: Vec<Name>,
+    /// How long to wait for new hosts that do not answer yet.
+    pub wait_seconds: u64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { dry_run: false, allow_remove: false, forget: Vec::new(), wait_seconds: DEFAULT_WAIT_SECONDS }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Action {
+    /// Waiting for another operation, or for a host; never part of a plan.
+    Connect,
+    Enrol,
+    /// Changes only the controller's record, such as `protect` or an address.
+    UpdateRecord,
+    RenewAgent,
+    Claim,
+    SetUpNetwork,
+    ConfigureKubelet,
+    StartControlPlane,
+    WaitForApi,
+    RegisterNode,
+    PublishConfig,
+    InstallAddons,
+    Join,
+    StartKubelet,
+    WaitForNode,
+    Drain,
+    Reset,
+    UnregisterNode,
+    Forget,
+}
+
+/// One line of an operation's live progress.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    /// Since the operation began.
+    pub at_ms: u64,
+    /// Absent for the cluster as a whole.
+    pub node: Option<Name>,
+    pub action: Action,
+    pub state: StepState,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StepState {
+    Started,
+    /// What the step does or waits for now.
+    Working(String),
+    Done,
+    Failed,
+    /// Ended early because another step had failed.
+    Stopped,
+}
+
+/// The end of an `apply` or a `delete`. It failed if a finding is an error.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    /// What was done, or in a dry run would be.
+    pub steps: Vec<StepReport>,
+    pub findings: Vec<Finding>,
+    /// Hosts that a dry run could not look at, because they are not enrolled; the plan takes them to be clean.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_observed: Vec<Name>,
+    /// The chain of steps that decided how long the operation took.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub critical_path: Vec<Timing>,
+}
+
+impl Report {
+    pub fn failed(&self) -> bool {
+        self.findings.iter().any(Finding::is_error)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StepReport {
+    /// Absent for the cluster as a whole.
+    pub node: Option<Name>,
+    pub action: Action,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub detail: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Timing {
+    pub node: Option<Name>,
+    pub action: Action,
+    pub start_ms: u64,
+    pub end_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Phase {
+    Creating,
+    Ready,
+    /// It has worked, and now a node or an API server does not.
+    Degraded,
+    /// It has never worked, and the last `apply` ended with an error.
+    Failed,
+    Deleting,
+}
+
+/// From the controller's record alone, so `phase` is that of the last operation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterSummary {
+    pub name: Name,
+    pub phase: Phase,
+    pub kubernetes_version: Version,
+    pub control_planes: usize,
+    pub workers: usize,
+    pub protect: bool,
+    pub created: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterStatus {
+    pub name: Name,
+    pub phase: Phase,
+    pub kubernetes_version: Version,
+    pub nodes: Vec<NodeStatus>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeStatus {
+    pub name: Name,
+    pub role: Role,
+    pub address: String,
+    /// The agent answers.
+    pub reachable: bool,
+    pub ready: bool,
+    pub kubelet_version: Option<String>,
+    pub api: Option<ApiHealth>,
+}

@@ -1,0 +1,10 @@
+//! What the agent and the controller agree on. Nothing here talks to a host.
+
+pub mod digest;
+pub mod finding;
+pub mod name;
+pub mod pki;
+pub mod secret;
+pub mod spec;
+pub mod version;
+pub mod wire;

@@ -1,0 +1,123 @@
+//! The agent's protocol: JSON over HTTP over mutual TLS.
+//!
+//! A request that is refused as a whole gets a 4xx or 5xx status and a [`Finding`](crate::finding::Finding).
+
+mod observation;
+mod operation;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::{observation::*, operation::*};
+use crate::{
+    name::{ClusterId, HostId},
+    pki::PublicKey,
+};
+
+pub const PROTOCOL: u32 = 1;
+pub const AGENT_PORT: u16 = 7443;
+pub const API_PROXY_PORT: u16 = 7445;
+/// Far above the topology of 5,000 nodes, which is the largest request.
+pub const MAX_REQUEST_BYTES: usize = 4 << 20;
+/// Every kubelet registers with this taint, and windlass lifts it as it sets the node's ranges, labels and taints.
+pub const UNCONFIGURED_TAINT: &str = "windlass/unconfigured";
+/// windlass's own kubelet drop-in; it must sort after kubeadm's `10-kubeadm.conf`.
+pub const OWN_DROP_IN: &str = "15-windlass.conf";
+
+pub mod path {
+    /// GET: [`EnrolmentOffer`](super::EnrolmentOffer). PUT: [`Enrolment`](super::Enrolment), which also renews.
+    pub const ENROLMENT: &str = "/v1/enrolment";
+    /// GET: [`Observation`](super::Observation).
+    pub const OBSERVATION: &str = "/v1/observation";
+    /// POST a [`Hold`](super::Hold): stores the epoch, ends the waits of older epochs, lets their changes finish,
+    /// and answers with an [`Observation`](super::Observation). A host of another cluster only answers.
+    pub const FENCE: &str = "/v1/fence";
+    /// POST a [`Request`](super::Request): one [`Event`](super::Event) a line, until `Done` or `Failed`.
+    pub const OPERATIONS: &str = "/v1/operations";
+    /// GET with a [`LogQuery`](super::LogQuery): a list of lines.
+    pub const LOGS: &str = "/v1/logs";
+    /// POST a [`KubeRequest`](super::KubeRequest) to a control plane. Status 200 carries the API server's body,
+    /// and its status in the header [`KUBE_STATUS_HEADER`](super::KUBE_STATUS_HEADER).
+    pub const KUBE: &str = "/v1/kube";
+}
+
+pub const KUBE_STATUS_HEADER: &str = "kube-status";
+
+/// Rises with each operation that changes hosts, across all of a controller's clusters.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Epoch(pub u64);
+
+/// The right to change a cluster. An agent refuses a lower epoch than it has seen, and another cluster than its own.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub cluster: ClusterId,
+    pub epoch: Epoch,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EnrolmentOffer {
+    pub key: PublicKey,
+    /// Absent when the host has no token.
+    pub proof: Option<TokenProof>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TokenProof {
+    pub token_id: String,
+    /// Over the agent's key and this TLS channel, in hex.
+    pub mac: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Enrolment {
+    pub host: HostId,
+    pub certificate: String,
+}
+
+/// A call to the node's own API server, made with its administrator's credentials.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KubeRequest {
+    /// Needed for all but `Get`.
+    pub hold: Option<Hold>,
+    pub verb: KubeVerb,
+    /// With its query.
+    pub path: String,
+    pub body: Option<serde_json::Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum KubeVerb {
+    Get,
+    Create,
+    /// A JSON merge patch.
+    Patch,
+    Delete,
+}
+
+pub const MAX_LOG_LINES: u32 = 10_000;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct LogQuery {
+    pub source: LogSource,
+    /// The last so many, up to [`MAX_LOG_LINES`].
+    pub lines: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(strum::Display, strum::EnumString, strum::VariantNames, strum::VariantArray)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum LogSource {
+    Kubelet,
+    Agent,
+    Containerd,
+    ApiProxy,
+    Network,
+    Etcd,
+    KubeApiserver,
+    KubeControllerManager,
+    KubeScheduler,
+    KubeProxy,
+    Coredns,
+}

@@ -1,0 +1,188 @@
+//! What an agent can be told to do. Every operation can run twice, also after it was cut off half-way.
+
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::Hold;
+use crate::{
+    digest::Digest,
+    finding::Finding,
+    name::{ClusterId, Name},
+    pki::{KubernetesAuthorities, PublicKey},
+    secret::Secret,
+    spec::{KubeletSpec, Role},
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub hold: Hold,
+    pub operation: Operation,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Operation {
+    /// Makes a clean host a member. All that follows needs it, and `Reset` removes only what a member holds.
+    Claim(Membership),
+    /// Forwarding, routes, masquerading, the CNI configuration and the API proxy, now and at every boot.
+    SetUpNetwork(Arc<Topology>),
+    /// Writes the settings. On a node that has joined, a change restarts the kubelet and is rolled back if that fails.
+    ConfigureKubelet(KubeletSettings),
+    /// Makes the kubelet's client key unless there is one, and answers [`Outcome::KubeletKey`].
+    MakeKubeletKey,
+    /// Runs the phases of `kubeadm init` that need no API, and starts the kubelet.
+    StartControlPlane(Box<ControlPlane>),
+    /// Waits for this node's `/readyz`, seals etcd, and answers [`Outcome::ApiReady`].
+    WaitForApi,
+    /// Runs `kubeadm init` on a control plane, with the configuration of `StartControlPlane`.
+    Init(Phases<InitPhase>),
+    /// Runs `kubeadm join` on a worker, which starts the kubelet.
+    Join(Box<Join>),
+    /// Starts the kubelet of a node that has joined.
+    StartKubelet,
+    /// Waits until the node is Ready and, if one is given, the DNS server answers through the node's Service rules.
+    WaitForNode(Option<DnsProbe>),
+    /// Removes all of the cluster from the host, and the membership last.
+    Reset,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Event {
+    /// What the operation does or waits for now.
+    Progress(String),
+    /// A repair or a warning; the operation goes on.
+    Note(Finding),
+    Done(Outcome),
+    Failed(Finding),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Nothing,
+    KubeletKey(PublicKey),
+    ApiReady { etcd_cluster_id: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Membership {
+    pub cluster: ClusterId,
+    pub cluster_name: Name,
+    pub node: Name,
+    pub role: Role,
+    /// The primary family first.
+    pub node_ips: Vec<IpAddr>,
+    pub api_port: u16,
+    pub etcd_dir: String,
+}
+
+/// The same for every node of a cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Topology {
+    pub pod_subnets: Vec<IpNet>,
+    pub service_subnets: Vec<IpNet>,
+    pub api_servers: Vec<std::net::SocketAddr>,
+    pub nodes: Vec<Peer>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Peer {
+    pub name: Name,
+    /// One for each pod subnet, in its order.
+    pub node_ips: Vec<IpAddr>,
+    pub pod_ranges: Vec<IpNet>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KubeletSettings {
+    /// Laid over the cluster's configuration, in files that `kubeadm upgrade` leaves alone.
+    pub node: KubeletSpec,
+    /// Of the cluster's KubeletConfiguration. When it changes, a node that has joined fetches the published one.
+    pub cluster: Digest,
+}
+
+/// All that a node needs for its kubelet to reach the API, besides the key that it made itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KubeletCredentials {
+    /// A URL.
+    pub server: String,
+    pub ca_certificate: String,
+    pub certificate: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ControlPlane {
+    pub config: ControlPlaneConfig,
+    pub authorities: KubernetesAuthorities,
+    pub credentials: KubeletCredentials,
+    /// False once etcd has been bootstrapped: this member must then have its data.
+    pub may_bootstrap_etcd: bool,
+}
+
+/// kubeadm configuration files, each a stream of JSON documents. They may hold the user's tokens.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ControlPlaneConfig {
+    /// For certificates, kubeconfigs and manifests: it has etcd's first member list, which is never published.
+    pub local: Secret,
+    /// For the phases that write to the API.
+    pub published: Secret,
+    /// The user's folder of kubeadm patches on the host.
+    pub patches_dir: Option<String>,
+    /// kubeadm patches by file name, applied before the user's.
+    pub patches: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Join {
+    /// A JoinConfiguration whose discovery file is [`JOIN_DISCOVERY_FILE`].
+    pub config: Secret,
+    pub credentials: KubeletCredentials,
+    pub phases: Phases<JoinPhase>,
+}
+
+/// The kubelet's own kubeconfig, which the agent writes before `kubeadm join` runs.
+pub const JOIN_DISCOVERY_FILE: &str = "/etc/kubernetes/kubelet.conf";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phases<P> {
+    /// The command with no phase named.
+    Whole,
+    /// These phases, side by side.
+    Only(Vec<P>),
+}
+
+/// Displays as the words after `kubeadm init phase`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+pub enum InitPhase {
+    #[strum(to_string = "upload-config kubeadm")]
+    UploadKubeadmConfig,
+    #[strum(to_string = "upload-config kubelet")]
+    UploadKubeletConfig,
+    #[strum(to_string = "bootstrap-token")]
+    BootstrapToken,
+    #[strum(to_string = "addon coredns")]
+    CoreDns,
+    #[strum(to_string = "addon kube-proxy")]
+    KubeProxy,
+}
+
+/// Displays as the words after `kubeadm join phase`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum JoinPhase {
+    Preflight,
+    KubeletStart,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DnsProbe {
+    pub server: IpAddr,
+    pub name: String,
+}
