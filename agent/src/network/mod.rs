@@ -1,0 +1,113 @@
+//! The node's network: forwarding, routes to its peers' pods, masquerading, CNI and the API proxy.
+
+mod cni;
+#[cfg(test)]
+pub(crate) mod fixtures;
+mod foreign_rules;
+mod links;
+mod repairs;
+mod routes;
+mod rules;
+mod sysctls;
+mod units;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use windlass_shared::{
+    digest::Digest,
+    finding::Finding,
+    wire::{InterfaceAddress, Membership, Topology},
+};
+
+use self::{links::Survey, repairs::Repairs};
+use crate::{
+    host::{HostError, file},
+    proxy,
+};
+
+const RECORD_FILE: &str = "/var/lib/windlass/network.json";
+const RECORD_FORMAT: u32 = 1;
+
+/// All that is needed to bring the network back at boot, with no agent and no API.
+#[derive(Serialize, Deserialize)]
+struct Record {
+    format: u32,
+    membership: Membership,
+    topology: Topology,
+}
+
+impl Record {
+    fn load() -> Result<Option<Self>, HostError> {
+        match read_json::<Self>(RECORD_FILE)? {
+            Some(Self { format, .. }) if format != RECORD_FORMAT => {
+                Err(HostError::malformed(RECORD_FILE, format!("format {format} belongs to another release")))
+            }
+            record => Ok(record),
+        }
+    }
+}
+
+pub async fn apply(membership: &Membership, topology: &Topology) -> Result<(), Finding> {
+    let record = Record { format: RECORD_FORMAT, membership: membership.clone(), topology: topology.clone() };
+    write_json(RECORD_FILE, &record)?;
+    let proxy = proxy::Config::for_node(membership, &topology.api_servers);
+    let (repaired, started) = tokio::join!(repair(membership, topology), units::set_up(&proxy));
+    repaired?;
+    Ok(started?)
+}
+
+/// Puts the stored network in force, if there is one. systemd starts the proxy itself.
+pub async fn restore() -> Result<(), Finding> {
+    let Some(record) = Record::load()? else { return Ok(()) };
+    repair(&record.membership, &record.topology).await
+}
+
+async fn repair(membership: &Membership, topology: &Topology) -> Result<(), Finding> {
+    Ok(Repairs::needed(membership, topology).await?.make().await?)
+}
+
+/// The digest of the stored topology, if the host is just as that says.
+pub async fn observe(membership: &Membership) -> Option<Digest> {
+    let Record { topology, .. } = Record::load().ok()?.filter(|record| record.membership == *membership)?;
+    let proxy = proxy::Config::for_node(membership, &topology.api_servers);
+    let (repairs, units) = tokio::join!(Repairs::needed(membership, &topology), units::are_set_up(&proxy));
+    (repairs.ok()?.is_empty() && units.ok()?).then(|| Digest::of(&topology))
+}
+
+/// The kubelet and all pods must be gone, or they put their rules back.
+pub async fn tear_down() -> Result<(), Finding> {
+    // A damaged record must not stand in the way of cleaning the host.
+    let pod_subnets = Record::load().ok().flatten().map(|record| record.topology.pod_subnets).unwrap_or_default();
+    units::remove().await?;
+    cni::remove()?;
+    sysctls::put_back()?;
+    let links = async {
+        let survey = Survey::take().await?;
+        links::change(&(routes::changes(&[], &survey.routes) + &survey.removal_of_pod_links(&pod_subnets))).await
+    };
+    let rules = async {
+        foreign_rules::remove().await?;
+        rules::remove_tables().await
+    };
+    tokio::try_join!(links, rules)?;
+    file::remove(RECORD_FILE)?;
+    Ok(())
+}
+
+/// The host's own addresses and route destinations, without those that a cluster adds.
+pub async fn host_view() -> Result<(Vec<InterfaceAddress>, Vec<IpNet>), HostError> {
+    let survey = Survey::take().await?;
+    Ok((survey.host_addresses(), survey.host_routes()))
+}
+
+fn parse_json<T: DeserializeOwned>(what: &str, text: &str) -> Result<T, HostError> {
+    serde_json::from_str(text).map_err(|error| HostError::malformed(what, error))
+}
+
+fn read_json<T: DeserializeOwned>(path: &str) -> Result<Option<T>, HostError> {
+    file::read(path)?.map(|text| parse_json(path, &text)).transpose()
+}
+
+fn write_json(path: &str, value: &impl Serialize) -> Result<bool, HostError> {
+    file::write(path, serde_json::to_vec(value).expect("these types have string keys"), 0o644)
+}
