@@ -1,0 +1,64 @@
+//! The `Cluster` document's own fields, and the order in which the file is checked.
+
+use super::{
+    ClusterSpec, NetworkMode,
+    documents::Sources,
+    error::{Result, choose, quoted},
+    kubeadm, networking, nodes, schema,
+    tree::Tree,
+};
+use crate::{name::Name, version::Version};
+
+const OLDEST: Version = Version { major: 1, minor: 32, patch: 0 };
+const UNAVAILABLE: [(&str, &str); 4] = [
+    ("pools", "create the hosts yourself, and list them under `nodes`"),
+    ("mirror", "remove it; for images, set `imageRepository` in a ClusterConfiguration"),
+    ("allowFrom", "remove it, and limit access in your own firewall"),
+    ("manifests", "remove it, and use `kubectl apply` once the cluster is up"),
+];
+
+pub fn read(sources: &Sources) -> Result<ClusterSpec> {
+    let document = &sources.windlass;
+    for field in document.fields() {
+        if let Some((key, hint)) = UNAVAILABLE.iter().find(|(key, _)| *key == field.key) {
+            return Err(field.at.error(format!("`{key}` is not available in this version"), *hint));
+        }
+    }
+    let typed = schema::conform(document, "Cluster")?;
+    let name = name(document.require("name", "demo")?)?;
+    let kubernetes_version = version(document.require("kubernetesVersion", "1.34.3")?)?;
+    let network = network(document.require("network", "direct")?)?;
+    let protect = typed.get("protect").is_some_and(|protect| protect == true);
+    let documents = kubeadm::read(sources, kubernetes_version)?;
+    let networking = networking::read(sources)?;
+    let nodes = nodes::read(sources, &networking)?;
+    Ok(ClusterSpec { name, kubernetes_version, network, protect, nodes, networking, documents })
+}
+
+pub fn name(tree: &Tree) -> Result<Name> {
+    tree.text().parse().map_err(|_| {
+        let hint = "use at most 63 letters, digits, `-` and `.`, with a letter or digit at each end";
+        tree.at.error(format!("{} is not a valid name", quoted(tree.text())), hint)
+    })
+}
+
+fn version(tree: &Tree) -> Result<Version> {
+    let Ok(version) = tree.text().parse::<Version>() else {
+        let message = format!("{} is not a full Kubernetes version", quoted(tree.text()));
+        return Err(tree.at.error(message, "write all three numbers, as in `1.34.3`"));
+    };
+    if version < OLDEST || version.major != OLDEST.major {
+        let hint = format!("use {OLDEST} or a later 1.x version");
+        return Err(tree.at.error(format!("Kubernetes {version} is not supported"), hint));
+    }
+    Ok(version)
+}
+
+fn network(tree: &Tree) -> Result<NetworkMode> {
+    let mode = tree.text().to_ascii_lowercase();
+    if mode == "mesh" || mode == "external" {
+        let hint = "use `network: direct`, with all nodes on one layer-2 network";
+        return Err(tree.at.error(format!("`network: {mode}` is not available in this version"), hint));
+    }
+    choose(tree.at, "network", tree.text(), &["direct"]).map(|_| NetworkMode::Direct)
+}
