@@ -1,0 +1,73 @@
+//! The agent binaries that user-data has pinned, kept with the state so that they outlive an upgrade of windlass.
+
+use std::{
+    collections::HashMap,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    sync::{Arc, Weak},
+};
+
+use bytes::Bytes;
+use tokio::sync::Mutex;
+use windlass_shared::digest::Digest;
+
+use super::{InvalidAgent, Pin};
+
+#[derive(Debug, thiserror::Error)]
+pub enum BinariesError {
+    #[error(transparent)]
+    Invalid(#[from] InvalidAgent),
+    #[error("this controller has no agent with sha256 {0}")]
+    Unknown(Digest),
+    #[error("cannot use the state's folder of agents: {0}")]
+    Io(#[from] io::Error),
+}
+
+#[derive(Clone, Debug)]
+pub struct Binaries {
+    folder: PathBuf,
+    /// In memory only for as long as someone uses them.
+    loaded: Arc<Mutex<HashMap<Digest, Weak<Vec<u8>>>>>,
+}
+
+impl Binaries {
+    pub fn new(state: &Path) -> Self {
+        Self { folder: state.join("agents"), loaded: Arc::default() }
+    }
+
+    pub async fn add(&self, binary: Bytes) -> Result<Pin, BinariesError> {
+        let folder = self.folder.clone();
+        let store = move || {
+            let pin = Pin::of(&binary)?;
+            let path = folder.join(pin.sha256.to_string());
+            if !std::fs::read(&path).is_ok_and(|kept| kept == binary) {
+                std::fs::create_dir_all(&folder)?;
+                let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+                file.write_all(&binary)?;
+                file.as_file().sync_all()?;
+                file.persist(path).map_err(io::Error::from)?;
+            }
+            Ok(pin)
+        };
+        tokio::task::spawn_blocking(store).await.map_err(io::Error::from)?
+    }
+
+    pub async fn get(&self, sha256: &Digest) -> Result<Arc<Vec<u8>>, BinariesError> {
+        let unknown = || BinariesError::Unknown(sha256.clone());
+        // The digest comes from a host or a request, and becomes a file name.
+        let name = sha256.to_string();
+        if name.len() != 64 || !name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Err(unknown());
+        }
+        let mut loaded = self.loaded.lock().await;
+        if let Some(binary) = loaded.get(sha256).and_then(Weak::upgrade) {
+            return Ok(binary);
+        }
+        let binary = match tokio::fs::read(self.folder.join(name)).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(unknown()),
+            read => Arc::new(read?),
+        };
+        loaded.insert(sha256.clone(), Arc::downgrade(&binary));
+        Ok(binary)
+    }
+}

@@ -1,0 +1,220 @@
+//! The command line.
+
+use std::{net::SocketAddr, num::NonZeroU32, ops::RangeInclusive, path::PathBuf};
+
+use clap::{
+    Args, Parser, Subcommand, ValueEnum,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use reqwest::Url;
+use strum::VariantNames;
+use windlass_shared::{
+    name::Name,
+    wire::{LogSource, MAX_LOG_LINES},
+};
+
+use crate::{
+    bootstrap::AgentUrl,
+    rest::bodies::{MAX_TTL_SECONDS, MAX_WAIT_SECONDS},
+};
+
+const EXAMPLE: &str = "\
+To build a cluster:
+  windlass cloud-init --uses 3 > user-data   # boot three VMs with this
+  windlass init > cluster.yaml               # put their addresses in
+  windlass apply -f cluster.yaml
+
+Exit codes: 0 done; 1 failed; 2 bad usage or a bad file, and nothing was touched.";
+
+/// Turns Linux VMs into a kubeadm cluster.
+#[derive(Parser)]
+#[command(name = "windlass", version, after_help = EXAMPLE)]
+pub struct Cli {
+    /// The form of results on stdout
+    #[arg(short, long, global = true, value_enum, default_value_t = Format::Text)]
+    pub output: Format,
+    /// Use a running `windlass serve`, not a controller inside this process
+    #[arg(long, global = true, env = "WINDLASS_SERVER", value_name = "URL", value_parser = server_url)]
+    pub server: Option<Url>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Print a commented cluster file to start from
+    Init,
+    /// Print the user-data to boot new hosts with
+    CloudInit(CloudInit),
+    /// Put the agent on an existing machine, over ssh
+    Install(Install),
+    /// Create a cluster, or change it to match its file
+    Apply(Apply),
+    /// List the clusters
+    List,
+    /// Show a cluster and its nodes as they are now
+    Status { name: Name },
+    /// Print an administrator's kubeconfig
+    Kubeconfig { name: Name },
+    /// Print the end of a log of a node
+    Logs(Logs),
+    /// Look for faults in a cluster, changing nothing
+    Doctor { name: Name },
+    /// Write a support archive
+    Bundle {
+        name: Name,
+        /// The file to create [default: NAME-bundle.tar.gz]
+        #[arg(long, value_name = "FILE")]
+        to: Option<PathBuf>,
+    },
+    /// Remove a cluster from its hosts
+    Delete {
+        name: Name,
+        #[command(flatten)]
+        change: Change,
+    },
+    /// Run the controller and its REST API
+    Serve {
+        /// A loopback address and a port
+        #[arg(long, default_value = "127.0.0.1:7440", value_name = "ADDRESS", value_parser = loopback)]
+        listen: SocketAddr,
+    },
+}
+
+#[derive(Args)]
+pub struct CloudInit {
+    /// How many hosts may enrol with it
+    #[arg(long, default_value = "1", value_name = "N")]
+    pub uses: NonZeroU32,
+    /// How long they have to do so
+    #[arg(long, default_value = "24h", value_parser = |text: &str| seconds(text, 1..=MAX_TTL_SECONDS))]
+    pub ttl: u64,
+    #[command(flatten)]
+    pub agents: Agents,
+    /// Have hosts download the agent; `{arch}` stands for their `uname -m`
+    #[arg(long, value_name = "URL")]
+    pub agent_url: Option<AgentUrl>,
+}
+
+#[derive(Args)]
+pub struct Agents {
+    /// An agent binary, once for each architecture [default: windlass-agent beside this program]
+    #[arg(long = "agent", value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Install {
+    /// root, or a user with sudo and no password
+    #[arg(value_name = "USER@HOST")]
+    pub destination: String,
+    #[command(flatten)]
+    pub agents: Agents,
+    /// Passed to ssh
+    #[arg(last = true)]
+    pub ssh_args: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Apply {
+    /// The cluster file, or - for stdin
+    #[arg(short, long)]
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub change: Change,
+    /// Drain and wipe nodes that are no longer in the file
+    #[arg(long)]
+    pub allow_remove: bool,
+    /// How long to wait for new hosts that do not answer yet
+    #[arg(long, default_value = "20s", value_parser = |text: &str| seconds(text, 0..=MAX_WAIT_SECONDS))]
+    pub wait: u64,
+    /// Show the chain of steps that decided the time taken
+    #[arg(long)]
+    pub timings: bool,
+}
+
+#[derive(Args)]
+pub struct Change {
+    /// Do not ask first
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Print the plan and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Give up on this node's host without wiping it
+    #[arg(long, value_name = "NODE")]
+    pub forget: Vec<Name>,
+}
+
+#[derive(Args)]
+pub struct Logs {
+    pub name: Name,
+    pub node: Name,
+    #[arg(default_value = "kubelet")]
+    #[arg(value_parser = PossibleValuesParser::new(LogSource::VARIANTS).try_map(|text| text.parse::<LogSource>()))]
+    pub source: LogSource,
+    /// How many of the last lines
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_LOG_LINES)))]
+    pub lines: u32,
+}
+
+fn seconds(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
+    let seconds =
+        humantime::parse_duration(text).map_err(|error| format!("{error}; write it as 90s, 15m or 24h"))?.as_secs();
+    if range.contains(&seconds) {
+        Ok(seconds)
+    } else {
+        Err(format!("use from {}s to {}h", range.start(), range.end() / 3600))
+    }
+}
+
+fn loopback(text: &str) -> Result<SocketAddr, &'static str> {
+    let address: SocketAddr = text.parse().map_err(|_| "write an address and a port, such as 127.0.0.1:7440")?;
+    if address.ip().is_loopback() { Ok(address) } else { Err("the API has no TLS, so it listens on loopback only") }
+}
+
+fn server_url(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text).ok().filter(|url| url.scheme() == "http" && !url.authority().contains('@'));
+    url.ok_or("write an http URL with no user name, such as http://127.0.0.1:7440")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::DEFAULT_WAIT_SECONDS;
+
+    fn parse(line: &str) -> Result<Cli, clap::Error> {
+        Cli::try_parse_from(["windlass"].into_iter().chain(line.split(' ')))
+    }
+
+    #[test]
+    fn the_default_wait_is_that_of_the_api() {
+        assert!(matches!(
+            parse("apply -f -").unwrap().command,
+            Command::Apply(Apply { wait: DEFAULT_WAIT_SECONDS, .. })
+        ));
+    }
+
+    #[test]
+    fn values_out_of_range_are_bad_usage() {
+        for line in [
+            "cloud-init --uses 0",
+            "cloud-init --ttl 0s",
+            "cloud-init --ttl 2years",
+            "apply -f - --wait soon",
+            "logs demo node1 --lines 0",
+            "logs demo node1 syslog",
+            "status ../demo",
+            "serve --listen 0.0.0.0:7440",
+            "list --server localhost:7440",
+        ] {
+            assert_eq!(parse(line).err().map(|error| error.exit_code()), Some(2), "{line}");
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! `apply` and `delete`: the plan, the question, the run and its summary.
+
+use std::{
+    io::{self, IsTerminal},
+    time::Instant,
+};
+
+use windlass_shared::name::Name;
+
+use super::{
+    Context, Outcome,
+    args::{Apply, Change, Format},
+    client::Client,
+    input,
+    live::Display,
+    output::{self, Exit},
+    render,
+};
+use crate::{
+    report::{Options, Report},
+    rest::{
+        Problem, ProblemCode,
+        bodies::{ApplyRequest, DeleteRequest},
+    },
+};
+
+enum Goal {
+    Apply { file: String, timings: bool },
+    Delete,
+}
+
+struct Job {
+    client: Client,
+    format: Format,
+    name: Name,
+    goal: Goal,
+    options: Options,
+}
+
+pub async fn apply(context: &Context, args: Apply) -> Outcome {
+    let Apply { file, change: Change { yes, dry_run, forget }, allow_remove, wait, timings } = args;
+    let file = input::cluster_file(&file)?;
+    let options = Options { dry_run, allow_remove, forget, wait_seconds: wait };
+    let goal = Goal::Apply { file: file.text, timings };
+    Job { client: context.connect().await?, format: context.format, name: file.name, goal, options }
+        .carry_out(yes)
+        .await
+}
+
+pub async fn delete(context: &Context, name: Name, Change { yes, dry_run, forget }: Change) -> Outcome {
+    let options = Options { dry_run, forget, ..Options::default() };
+    let job = Job { client: context.connect().await?, format: context.format, name, goal: Goal::Delete, options };
+    match job.carry_out(yes).await {
+        Err(problem) if problem.code == ProblemCode::NoSuchCluster => {
+            output::note(&format!("There is no cluster {}, so there is nothing to delete.", job.name));
+            output::result(job.format, &Report::default(), String::new)
+        }
+        outcome => outcome,
+    }
+}
+
+impl Job {
+    async fn carry_out(&self, yes: bool) -> Outcome {
+        if (self.options.dry_run || !yes)
+            && let Some(exit) = self.review().await?
+        {
+            return Ok(exit);
+        }
+        let start = Instant::now();
+        let report = self.run(false).await?;
+        output::result(self.format, &report, || self.summary(&report, start.elapsed().as_secs_f64()))?;
+        Ok(Exit::failed_if(report.failed()))
+    }
+
+    /// Shows the plan. `None` means that the user has agreed to it.
+    async fn review(&self) -> Result<Option<Exit>, Problem> {
+        let plan = self.run(true).await?;
+        let text = || render::plan(&self.name, &plan);
+        // A delete with no step still removes the cluster's record.
+        let settled = plan.steps.is_empty() && matches!(self.goal, Goal::Apply { .. });
+        if self.options.dry_run || plan.failed() || settled {
+            output::result(self.format, &plan, text)?;
+            return Ok(Some(Exit::failed_if(plan.failed())));
+        }
+        if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+            output::result(self.format, &plan, text)?;
+            output::note("Nothing was changed: there is no terminal to ask on. Pass --yes to carry out this plan.");
+            return Ok(Some(Exit::Usage));
+        }
+        // Beside the question, wherever stdout goes.
+        output::note(&text());
+        let question = match self.goal {
+            Goal::Apply { .. } => format!("Apply this plan to {}?", self.name),
+            Goal::Delete => format!("Delete {} and all of its data?", self.name),
+        };
+        if output::confirm(question).await {
+            return Ok(None);
+        }
+        output::result(self.format, &plan, || "Nothing was changed.".into())?;
+        Ok(Some(Exit::Failed))
+    }
+
+    async fn run(&self, dry_run: bool) -> Result<Report, Problem> {
+        let (name, options) = (&self.name, Options { dry_run, ..self.options.clone() });
+        let operation = match &self.goal {
+            Goal::Apply { file, .. } => {
+                self.client.post(&format!("clusters/{name}/apply"), &ApplyRequest { file: file.clone(), options }).await
+            }
+            Goal::Delete => self.client.post(&format!("clusters/{name}/delete"), &DeleteRequest { options }).await,
+        }?;
+        let mut display = Display::new();
+        self.client.follow(operation, |progress| display.show(&progress)).await
+    }
+
+    fn summary(&self, report: &Report, seconds: f64) -> String {
+        let name = &self.name;
+        let timings = match self.goal {
+            Goal::Apply { timings: true, .. } => render::timings(&report.critical_path),
+            _ => String::new(),
+        };
+        let verdict = match self.goal {
+            _ if report.failed() => {
+                format!(
+                    "Failed after {seconds:.1}s.\nNext: fix the first cause above, then run the same command again."
+                )
+            }
+            Goal::Delete => format!("Deleted {name} in {seconds:.1}s."),
+            Goal::Apply { .. } if report.steps.is_empty() => {
+                format!("Nothing to do: {name} matches its file ({seconds:.1}s).\nNext: windlass status {name}")
+            }
+            Goal::Apply { .. } => format!(
+                "{name} is ready after {seconds:.1}s.\nNext: windlass kubeconfig {name} > {name}.kubeconfig && \
+                 kubectl --kubeconfig {name}.kubeconfig get nodes"
+            ),
+        };
+        render::paragraphs([timings, render::findings(&report.findings), verdict])
+    }
+}

@@ -1,0 +1,98 @@
+//! The `windlass` command: a client of the REST API, which it serves itself unless it is given a server.
+
+mod args;
+mod change;
+mod client;
+mod enrol;
+mod input;
+mod inspect;
+mod live;
+mod output;
+mod render;
+mod server;
+mod ssh;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing::Level;
+
+use self::{
+    args::{Cli, Command, Format},
+    client::Client,
+    output::Exit,
+};
+use crate::rest::{Problem, ProblemCode};
+
+type Outcome = Result<Exit, Problem>;
+
+/// What every command is given.
+struct Context {
+    format: Format,
+    server: Option<reqwest::Url>,
+}
+
+impl Context {
+    /// May create the state, so a command checks its input first.
+    async fn connect(&self) -> Result<Client, Problem> {
+        match &self.server {
+            Some(url) => Client::new(url.clone(), server::token_for(url)?),
+            None => server::in_process().await,
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            if error.use_stderr() && asks_for_json() {
+                output::json(&Problem::bad_request(&error)).ok();
+            }
+            error.exit()
+        }
+    };
+    let level = if matches!(cli.command, Command::Serve { .. }) { Level::INFO } else { Level::WARN };
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(level).init();
+    rustls::crypto::ring::default_provider().install_default().expect("no provider is installed before this one");
+
+    let context = Context { format: cli.output, server: cli.server };
+    let outcome = tokio::runtime::Runtime::new().map_err(failed).and_then(|runtime| {
+        let outcome = runtime.block_on(run(&context, cli.command));
+        // Dropping it would wait for name lookups that have long timed out.
+        runtime.shutdown_background();
+        outcome
+    });
+    ExitCode::from(outcome.unwrap_or_else(|problem| output::problem(context.format, &problem)) as u8)
+}
+
+async fn run(context: &Context, command: Command) -> Outcome {
+    match command {
+        Command::Init => {
+            let file = windlass_shared::spec::TEMPLATE;
+            output::result(context.format, &serde_json::json!({"file": file}), || file.to_owned())
+        }
+        Command::CloudInit(args) => enrol::cloud_init(context, args).await,
+        Command::Install(args) => enrol::install(context, args).await,
+        Command::Apply(args) => change::apply(context, args).await,
+        Command::Delete { name, change } => change::delete(context, name, change).await,
+        Command::List => inspect::list(context).await,
+        Command::Status { name } => inspect::status(context, &name).await,
+        Command::Kubeconfig { name } => inspect::kubeconfig(context, &name).await,
+        Command::Logs(args) => inspect::logs(context, args).await,
+        Command::Doctor { name } => inspect::doctor(context, &name).await,
+        Command::Bundle { name, to } => inspect::bundle(context, &name, to).await,
+        Command::Serve { listen } => server::serve(listen).await,
+    }
+}
+
+/// For a command line that clap has refused, and so says nothing about.
+fn asks_for_json() -> bool {
+    let words: Vec<_> = std::env::args_os().take_while(|word| word != "--").collect();
+    words.iter().any(|word| word == "-ojson" || word == "-o=json" || word == "--output=json")
+        || words.windows(2).any(|pair| (pair[0] == "-o" || pair[0] == "--output") && pair[1] == "json")
+}
+
+fn failed(detail: impl ToString) -> Problem {
+    Problem::new(ProblemCode::Internal, detail)
+}

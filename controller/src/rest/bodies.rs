@@ -1,0 +1,92 @@
+//! The API's envelopes around the types of [`crate::report`].
+
+use std::num::NonZeroU32;
+
+use serde::{Deserialize, Serialize};
+use windlass_shared::{digest::Digest, finding::Finding, pki::PublicKey, secret::Secret};
+
+use super::Problem;
+use crate::{
+    bootstrap::AgentUrl,
+    report::{ClusterSummary, Options, Progress, Report},
+};
+
+pub const MAX_WAIT_SECONDS: u64 = 24 * 3600;
+pub const MAX_TTL_SECONDS: u64 = 365 * 24 * 3600;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ApplyRequest {
+    /// The cluster file's text.
+    pub file: String,
+    #[serde(default)]
+    pub options: Options,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DeleteRequest {
+    #[serde(default)]
+    pub options: Options,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Accepted {
+    pub id: String,
+}
+
+/// A line of an operation's stream. `Report` or `Error` is the last.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Event {
+    Progress(Progress),
+    Report(Report),
+    Error(Problem),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Clusters {
+    pub clusters: Vec<ClusterSummary>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Findings {
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Kubeconfig {
+    pub kubeconfig: Secret,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Logs {
+    pub lines: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct UserDataRequest {
+    pub uses: NonZeroU32,
+    pub ttl_seconds: u64,
+    /// Of binaries that the controller already has.
+    pub agents: Vec<Digest>,
+    pub agent_url: Option<AgentUrl>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UserData {
+    pub user_data: Secret,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Ca {
+    pub certificate: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TrustedKey {
+    pub key: PublicKey,
+}

@@ -1,0 +1,59 @@
+//! The routes that prepare hosts for enrolment.
+
+use std::time::Duration;
+
+use axum::{
+    Json,
+    extract::{Path, State},
+    http::StatusCode,
+};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
+use windlass_shared::{digest::Digest, secret::Secret};
+
+use super::{
+    Api, Problem,
+    bodies::{Ca, MAX_TTL_SECONDS, TrustedKey, UserData, UserDataRequest},
+};
+use crate::bootstrap::{self, Pin, Pins};
+
+const KEY_BYTES: std::ops::RangeInclusive<usize> = 32..=2048;
+
+pub async fn add_agent(State(api): State<Api>, Path(sha256): Path<Digest>, body: Bytes) -> Result<Json<Pin>, Problem> {
+    if Digest::of_bytes(&body) != sha256 {
+        return Err(Problem::bad_request("the body does not have the sha256 in the path"));
+    }
+    Ok(Json(api.controller.binaries().add(body).await?))
+}
+
+pub async fn user_data(
+    State(api): State<Api>,
+    Json(request): Json<UserDataRequest>,
+) -> Result<Json<UserData>, Problem> {
+    if !(1..=MAX_TTL_SECONDS).contains(&request.ttl_seconds) {
+        return Err(Problem::bad_request(format!("ttlSeconds must be from 1 to {MAX_TTL_SECONDS}")));
+    }
+    if request.agents.is_empty() {
+        return Err(Problem::bad_request("agents must name at least one binary"));
+    }
+    let mut pins = Pins::default();
+    for sha256 in &request.agents {
+        pins.add(Pin::of(&api.controller.binaries().get(sha256).await?)?)?;
+    }
+    let ca = api.controller.ca_certificate().await?;
+    let token = api.controller.create_token(request.uses.get(), Duration::from_secs(request.ttl_seconds)).await?;
+    let user_data = Secret::new(bootstrap::user_data(&ca, &token, &pins, request.agent_url.as_ref()));
+    Ok(Json(UserData { user_data }))
+}
+
+pub async fn ca(State(api): State<Api>) -> Result<Json<Ca>, Problem> {
+    Ok(Json(Ca { certificate: api.controller.ca_certificate().await? }))
+}
+
+pub async fn trust_key(State(api): State<Api>, Json(request): Json<TrustedKey>) -> Result<StatusCode, Problem> {
+    if !STANDARD.decode(&request.key.0).is_ok_and(|der| KEY_BYTES.contains(&der.len())) {
+        return Err(Problem::bad_request("the host's key is not a public key in base64"));
+    }
+    api.controller.trust_key(&request.key).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,120 @@
+//! Errors as `application/problem+json` (RFC 9457).
+
+use axum::{
+    Json,
+    http::{
+        HeaderValue, StatusCode,
+        header::{CONTENT_TYPE, WWW_AUTHENTICATE},
+    },
+    response::{IntoResponse, Response},
+};
+use serde::{Deserialize, Serialize};
+use windlass_shared::{finding::Finding, spec::SpecError};
+
+use crate::{
+    bootstrap::{BinariesError, InvalidAgent},
+    error::Error,
+};
+
+const MEDIA_TYPE: &str = "application/problem+json";
+const MAX_REJECTION_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ProblemCode {
+    BadRequest,
+    BadFile,
+    Unauthorized,
+    NoSuchCluster,
+    NoSuchNode,
+    NoSuchOperation,
+    Busy,
+    Host,
+    Internal,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Problem {
+    pub code: ProblemCode,
+    pub status: u16,
+    pub detail: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding>,
+    /// Where and why a cluster file is bad.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<Box<serde_json::Value>>,
+}
+
+impl Problem {
+    pub fn new(code: ProblemCode, detail: impl ToString) -> Self {
+        let status = match code {
+            ProblemCode::BadRequest => 400,
+            ProblemCode::Unauthorized => 401,
+            ProblemCode::NoSuchCluster | ProblemCode::NoSuchNode | ProblemCode::NoSuchOperation => 404,
+            ProblemCode::BadFile => 422,
+            ProblemCode::Busy => 429,
+            ProblemCode::Internal => 500,
+            ProblemCode::Host => 502,
+        };
+        Self { code, status, detail: detail.to_string(), findings: Vec::new(), file: None }
+    }
+
+    pub fn bad_request(detail: impl ToString) -> Self {
+        Self::new(ProblemCode::BadRequest, detail)
+    }
+
+    pub fn bad_file(error: &SpecError, file_name: &str, text: &str) -> Self {
+        let file = Some(Box::new(serde_json::json!(error)));
+        Self { file, ..Self::new(ProblemCode::BadFile, error.render(file_name, text)) }
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::NoSuchCluster(_) => Self::new(ProblemCode::NoSuchCluster, error),
+            Error::NoSuchNode(_) => Self::new(ProblemCode::NoSuchNode, error),
+            Error::Host(finding) => {
+                Self { findings: vec![Finding::clone(&finding)], ..Self::new(ProblemCode::Host, &finding.summary) }
+            }
+            _ => Self::new(ProblemCode::Internal, error),
+        }
+    }
+}
+
+impl From<BinariesError> for Problem {
+    fn from(error: BinariesError) -> Self {
+        match error {
+            BinariesError::Invalid(_) | BinariesError::Unknown(_) => Self::bad_request(error),
+            BinariesError::Io(_) => Self::new(ProblemCode::Internal, error),
+        }
+    }
+}
+
+impl From<InvalidAgent> for Problem {
+    fn from(error: InvalidAgent) -> Self {
+        Self::bad_request(error)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response = (status, [(CONTENT_TYPE, MEDIA_TYPE)], Json(self)).into_response();
+        if status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+}
+
+/// Gives the plain-text refusals of axum's router and extractors the same form.
+pub(super) async fn from_rejection(response: Response) -> Response {
+    let status = response.status();
+    if !status.is_client_error() || response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == MEDIA_TYPE) {
+        return response;
+    }
+    let text = axum::body::to_bytes(response.into_body(), MAX_REJECTION_BYTES).await.unwrap_or_default();
+    let detail = if text.is_empty() { status.to_string() } else { String::from_utf8_lossy(&text).into_owned() };
+    Problem { status: status.as_u16(), ..Problem::bad_request(detail) }.into_response()
+}
