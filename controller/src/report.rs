@@ -32,7 +32,10 @@ pub enum Action {
     /// Changes only the controller's record, such as `protect` or an address.
     UpdateRecord,
     RenewAgent,
+    /// Checks before any change; never part of a plan.
+    Check,
     Claim,
+    PrepareRuntime,
     SetUpNetwork,
     ConfigureKubelet,
     StartControlPlane,

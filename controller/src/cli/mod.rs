@@ -54,7 +54,7 @@ pub fn main() -> ExitCode {
     };
     let level = if matches!(cli.command, Command::Serve { .. }) { Level::INFO } else { Level::WARN };
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(level).init();
-    rustls::crypto::ring::default_provider().install_default().expect("no provider is installed before this one");
+    install_crypto();
 
     let context = Context { format: cli.output, server: cli.server };
     let outcome = tokio::runtime::Runtime::new().map_err(failed).and_then(|runtime| {
@@ -95,4 +95,9 @@ fn asks_for_json() -> bool {
 
 fn failed(detail: impl ToString) -> Problem {
     Problem::new(ProblemCode::Internal, detail)
+}
+
+/// reqwest takes the process's default provider. Installing fails only when there already is one.
+fn install_crypto() {
+    std::sync::Arc::unwrap_or_clone(windlass_shared::pki::provider()).install_default().ok();
 }

@@ -16,7 +16,10 @@ pub struct KubernetesAuthorities {
 
 impl KubernetesAuthorities {
     /// With the names that kubeadm would give them.
-    pub fn new([cluster, front_proxy, etcd, service_account]: [PrivateKey; 4], lifetime: Duration) -> Result<Self, PkiError> {
+    pub fn new(
+        [cluster, front_proxy, etcd, service_account]: [PrivateKey; 4],
+        lifetime: Duration,
+    ) -> Result<Self, PkiError> {
         Ok(Self {
             cluster: Authority::new("kubernetes", cluster, lifetime)?,
             front_proxy: Authority::new("front-proxy-ca", front_proxy, lifetime)?,

@@ -25,6 +25,12 @@ impl ChannelBinding {
     }
 }
 
+/// The one crypto provider of the workspace.
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but keeps the agent small")]
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 pub fn roots(ca_pem: &[u8]) -> Result<RootCertStore, PkiError> {
     let mut roots = RootCertStore::empty();
     for certificate in CertificateDer::pem_slice_iter(ca_pem) {
@@ -35,8 +41,10 @@ pub fn roots(ca_pem: &[u8]) -> Result<RootCertStore, PkiError> {
 
 /// Lets in only a client with the controller's role, signed by `ca_pem`.
 pub fn agent_tls(ca_pem: &str, certificate: &str, key: &PrivateKey) -> Result<ServerConfig, PkiError> {
-    let signed_by_ca = WebPkiClientVerifier::builder(Arc::new(roots(ca_pem.as_bytes())?)).build()?;
-    let mut config = ServerConfig::builder()
+    let signed_by_ca =
+        WebPkiClientVerifier::builder_with_provider(Arc::new(roots(ca_pem.as_bytes())?), provider()).build()?;
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(Arc::new(ControllersOnly(signed_by_ca)))
         .with_single_cert(vec![CertificateDer::from_pem_slice(certificate.as_bytes())?], der(key)?)?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
@@ -51,9 +59,10 @@ pub fn agent_tls(ca_pem: &str, certificate: &str, key: &PrivateKey) -> Result<Se
 pub fn controller_tls(authority: &Authority) -> Result<ClientConfig, PkiError> {
     let key = PrivateKey::generate()?;
     let certificate = authority.sign(Subject::Controller, &key.public_key()?, 7 * DAY)?;
-    let mut config = ClientConfig::builder()
+    let mut config = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(KeyHolder(rustls::crypto::ring::default_provider())))
+        .with_custom_certificate_verifier(Arc::new(KeyHolder(provider())))
         .with_client_auth_cert(vec![CertificateDer::from_pem_slice(certificate.as_bytes())?], der(&key)?)?;
     config.alpn_protocols = vec![b"h2".to_vec()];
     config.resumption = rustls::client::Resumption::disabled();
@@ -104,7 +113,7 @@ impl ClientCertVerifier for ControllersOnly {
 }
 
 #[derive(Debug)]
-struct KeyHolder(CryptoProvider);
+struct KeyHolder(Arc<CryptoProvider>);
 
 impl ServerCertVerifier for KeyHolder {
     fn verify_server_cert(

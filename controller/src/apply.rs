@@ -1,0 +1,169 @@
+//! `apply`: observe, plan, check, run, and again until nothing is left to do.
+
+use windlass_shared::{
+    finding::{Code, Finding},
+    spec::ClusterSpec,
+    wire::{Epoch, Hold},
+};
+
+use crate::{
+    checks,
+    controller::Controller,
+    error::Error,
+    inspect::root_causes,
+    link::Door,
+    plan::{Plan, plan_apply, refused_changes},
+    progress::Reporter,
+    record::ClusterRecord,
+    render,
+    report::{Action, Options, Report, StepReport, Timing},
+    run::Run,
+    survey::{Fleet, Seen},
+};
+
+/// Replacing a forgotten host takes two rounds, and dropping the routes to a removed one another.
+const MAX_ROUNDS: usize = 4;
+
+impl Controller {
+    pub async fn apply(&self, spec: ClusterSpec, options: Options, reporter: Reporter) -> Result<Report, Error> {
+        let _lock = self.hold_unless(options.dry_run, &spec.name, &reporter).await?;
+        let mut apply =
+            Apply { controller: self, spec: &spec, options, reporter: &reporter, report: Report::default() };
+        apply.run().await?;
+        Ok(Report { findings: root_causes(apply.report.findings), ..apply.report })
+    }
+}
+
+struct Apply<'a> {
+    controller: &'a Controller,
+    spec: &'a ClusterSpec,
+    options: Options,
+    reporter: &'a Reporter,
+    report: Report,
+}
+
+impl Apply<'_> {
+    async fn run(&mut self) -> Result<(), Error> {
+        let Some(mut record) = self.admit().await? else { return Ok(()) };
+        let door = Door::new(self.controller).await?;
+        let (mut fleet, newcomers) = tokio::join!(
+            Fleet::of_members(&door, &record),
+            Fleet::of_newcomers(&door, &record, self.spec, &self.options, self.reporter),
+        );
+        self.welcome(&mut fleet, newcomers?);
+
+        let mut hold = None;
+        for round in 0.. {
+            let mut world = fleet.survey(&record, None).await;
+            let mut plan = plan_apply(self.spec, &record, &world, &self.options);
+            let settled = plan.graph.steps.is_empty() && !world.observed().any(|(_, host)| host.observation.busy);
+            if hold.is_none() && !(settled || plan.refused || self.options.dry_run) {
+                let epoch = self.controller.store().next_epoch(world.highest_epoch()).await?;
+                world = fleet.survey(&record, Some(hold.insert(Hold { cluster: record.id.clone(), epoch }))).await;
+                plan = plan_apply(self.spec, &record, &world, &self.options);
+            }
+            let start_ms = self.reporter.elapsed_ms();
+            let checked = checks::before_changes(&fleet, &plan, &world, self.options.dry_run, self.reporter).await;
+            plan.refused |= checked.iter().any(Finding::is_error);
+            self.report.findings.extend(checked);
+
+            let runs = !(plan.refused || plan.graph.steps.is_empty() || self.options.dry_run) && round < MAX_ROUNDS;
+            let Some(hold) = hold.as_ref().filter(|_| runs) else {
+                let not_enrolled = world.hosts.iter().filter(|(_, seen)| matches!(seen, Seen::NotEnrolled));
+                self.report.not_observed = not_enrolled.map(|(name, _)| name.clone()).collect();
+                return self.conclude(&record, plan).await;
+            };
+            self.time(Action::Check, start_ms);
+            let run = Run { controller: self.controller, door: &door, fleet: &fleet, hold, reporter: self.reporter };
+            let (after, succeeded) = run.execute(&plan, &mut self.report).await?;
+            record = after;
+            if !succeeded {
+                self.report.findings.extend(plan.findings);
+                break;
+            }
+            self.part_with_leavers(&door, &mut fleet, &plan, &record).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives the record to start from, unless the file is refused outright.
+    async fn admit(&mut self) -> Result<Option<ClusterRecord>, Error> {
+        let Some(mut record) = self.controller.store().cluster(&self.spec.name).await? else {
+            let spec = self.spec.clone();
+            let new = move || render::new_authorities(&spec).map(|authorities| ClusterRecord::new(spec, authorities));
+            return tokio::task::spawn_blocking(new).await.expect("making keys does not panic").map(Some);
+        };
+        // Before all else, so that a cluster that cannot be repaired can still be unprotected and deleted.
+        if record.spec.protect != self.spec.protect {
+            record.spec.protect = self.spec.protect;
+            self.update_record(&record, format!("protect: {}", self.spec.protect)).await?;
+        }
+        self.report.findings = refused_changes(self.spec, &record, &self.options);
+        for node in &self.spec.nodes {
+            if let Some(known) = record.nodes.get_mut(&node.name).filter(|known| known.address != node.address) {
+                known.address = node.address.clone();
+            }
+        }
+        Ok(self.report.findings.is_empty().then_some(record))
+    }
+
+    fn welcome(&mut self, fleet: &mut Fleet, newcomers: Fleet) {
+        let step = |node| StepReport { node: Some(node), action: Action::Enrol, detail: String::new() };
+        self.report.steps.extend(newcomers.enrolled.iter().cloned().map(step));
+        if !newcomers.enrolled.is_empty() {
+            self.time(Action::Enrol, self.report.critical_path.last().map_or(0, |timing| timing.end_ms));
+        }
+        fleet.absorb(newcomers);
+    }
+
+    /// A forgotten node that is still in the file is a new host from here on.
+    async fn part_with_leavers(
+        &mut self,
+        door: &Door<'_>,
+        fleet: &mut Fleet,
+        plan: &Plan,
+        record: &ClusterRecord,
+    ) -> Result<(), Error> {
+        for name in plan.record.nodes.keys().filter(|name| !record.nodes.contains_key(*name)) {
+            fleet.drop_node(name);
+        }
+        if plan.graph.steps.iter().any(|step| step.action == Action::Forget) {
+            let newcomers = Fleet::of_newcomers(door, record, self.spec, &self.options, self.reporter).await?;
+            self.welcome(fleet, newcomers);
+        }
+        Ok(())
+    }
+
+    /// Ends with a plan that is not run.
+    async fn conclude(&mut self, record: &ClusterRecord, plan: Plan) -> Result<(), Error> {
+        self.report.findings.extend(plan.findings);
+        match plan.graph.steps.first() {
+            _ if plan.refused => {}
+            None if plan.record.spec != record.spec => self.update_record(&plan.record, String::new()).await?,
+            None => {}
+            Some(_) if self.options.dry_run => {
+                self.report.steps.extend(plan.graph.steps.iter().map(|step| step.report()))
+            }
+            Some(step) => {
+                let summary = format!("The step {} is still needed after {MAX_ROUNDS} rounds.", step.action);
+                self.report
+                    .findings
+                    .push(Finding { node: step.node.clone(), ..Finding::new(Code::NotSettled, summary) });
+            }
+        }
+        Ok(())
+    }
+
+    async fn update_record(&mut self, record: &ClusterRecord, detail: String) -> Result<(), Error> {
+        if !self.options.dry_run {
+            let store = self.controller.store();
+            store.save(record, store.next_epoch(Epoch::default()).await?).await?;
+        }
+        self.report.steps.push(StepReport { node: None, action: Action::UpdateRecord, detail });
+        Ok(())
+    }
+
+    fn time(&mut self, action: Action, start_ms: u64) {
+        self.report.critical_path.push(Timing { node: None, action, start_ms, end_ms: self.reporter.elapsed_ms() });
+    }
+}

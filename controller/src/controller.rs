@@ -1,0 +1,85 @@
+//! The controller, as the REST API sees it. Its long operations are in `apply`, `delete` and `inspect`.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use windlass_shared::{
+    name::Name,
+    pki::{PublicKey, Token},
+    spec::Role,
+};
+
+use crate::{
+    bootstrap::Binaries,
+    error::Error,
+    progress::Reporter,
+    report::{Action, ClusterSummary, StepState},
+    store::{Lock, Store},
+};
+
+/// One connection for each node, of the largest cluster and several more.
+const OPEN_FILES: u64 = 65_536;
+
+#[derive(Clone)]
+pub struct Controller {
+    store: Store,
+    binaries: Arc<Binaries>,
+}
+
+impl Controller {
+    pub async fn open(state: &Path) -> Result<Self, Error> {
+        if let Err(error) = rlimit::increase_nofile_limit(OPEN_FILES) {
+            tracing::warn!(%error, "cannot raise the limit on open files");
+        }
+        Ok(Self { store: Store::open(state).await?, binaries: Arc::new(Binaries::new(state)) })
+    }
+
+    pub fn binaries(&self) -> &Binaries {
+        &self.binaries
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub async fn ca_certificate(&self) -> Result<String, Error> {
+        Ok(self.store.authority().await?.certificate)
+    }
+
+    pub async fn create_token(&self, uses: u32, lifetime: Duration) -> Result<Token, Error> {
+        self.store.create_token(uses, lifetime).await
+    }
+
+    pub async fn trust_key(&self, key: &PublicKey) -> Result<(), Error> {
+        self.store.trust(key).await.map(drop)
+    }
+
+    pub async fn list(&self) -> Result<Vec<ClusterSummary>, Error> {
+        let summaries = self.store.clusters().await?.into_iter().map(|record| {
+            let count = |role| record.nodes.values().filter(|node| node.role == role).count();
+            ClusterSummary {
+                phase: record.phase(record.nodes.values().all(|node| node.verified)),
+                kubernetes_version: record.spec.kubernetes_version,
+                control_planes: count(Role::ControlPlane),
+                workers: count(Role::Worker),
+                protect: record.spec.protect,
+                created: record.created,
+                name: record.spec.name.clone(),
+            }
+        });
+        Ok(summaries.collect())
+    }
+
+    /// Waits for the cluster's turn; a dry run needs none.
+    pub(crate) async fn hold_unless(
+        &self,
+        dry_run: bool,
+        name: &Name,
+        reporter: &Reporter,
+    ) -> Result<Option<Lock>, Error> {
+        if dry_run {
+            return Ok(None);
+        }
+        let text = format!("waiting for another operation on {name} to end");
+        self.store.lock(name, || reporter.say(None, Action::Connect, StepState::Working(text))).await.map(Some)
+    }
+}

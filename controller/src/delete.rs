@@ -1,0 +1,51 @@
+//! `delete`: wipes every host that answers, and keeps the record of those that do not.
+
+use windlass_shared::{
+    finding::{Code, Finding},
+    name::Name,
+    wire::Hold,
+};
+
+use crate::{
+    controller::Controller,
+    error::Error,
+    link::Door,
+    plan::{Step, plan_delete},
+    progress::Reporter,
+    report::{Options, Report},
+    run::Run,
+    survey::Fleet,
+};
+
+impl Controller {
+    pub async fn delete(&self, name: &Name, options: Options, reporter: Reporter) -> Result<Report, Error> {
+        let _lock = self.hold_unless(options.dry_run, name, &reporter).await?;
+        let record = self.store().existing_cluster(name).await?;
+        let mut report = Report::default();
+        if record.spec.protect {
+            report.findings.push(Finding::new(Code::ClusterProtected, format!("Cluster {name} has `protect: true`.")));
+            return Ok(report);
+        }
+        let door = Door::new(self).await?;
+        let fleet = Fleet::of_members(&door, &record).await;
+        let world = fleet.survey_hosts(None).await;
+        if options.dry_run {
+            let plan = plan_delete(&record, &world, &options);
+            return Ok(Report {
+                steps: plan.graph.steps.iter().map(Step::report).collect(),
+                findings: plan.findings,
+                ..report
+            });
+        }
+
+        let hold = Hold { cluster: record.id.clone(), epoch: self.store().next_epoch(world.highest_epoch()).await? };
+        let plan = plan_delete(&record, &fleet.survey_hosts(Some(&hold)).await, &options);
+        let run = Run { controller: self, door: &door, fleet: &fleet, hold: &hold, reporter: &reporter };
+        let (left, _) = run.execute(&plan, &mut report).await?;
+        if left.nodes.is_empty() {
+            self.store().remove_cluster(name, hold.epoch).await?;
+        }
+        report.findings = windlass_shared::finding::rank([report.findings, plan.findings].concat());
+        Ok(report)
+    }
+}

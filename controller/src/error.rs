@@ -1,0 +1,37 @@
+//! Why the controller could not do what it was asked. What is wrong with a cluster is a finding instead.
+
+use std::{io, path::PathBuf};
+
+use windlass_shared::{finding::Finding, name::Name, pki::PkiError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no cluster named {0}; see `windlass list`")]
+    NoSuchCluster(Name),
+    #[error("the cluster has no node named {0}; see `windlass status`")]
+    NoSuchNode(Name),
+    #[error("{0}")]
+    Host(Box<Finding>),
+    #[error("a newer operation has written the record of cluster {0}")]
+    Superseded(Name),
+    #[error("cannot use {}: {source}", path.display())]
+    State { path: PathBuf, source: io::Error },
+    #[error("the state database failed: {0}")]
+    Database(#[from] sqlx::Error),
+    #[error("cannot bring the state database up to date (was it written by a newer windlass?): {0}")]
+    Migration(#[from] sqlx::migrate::MigrateError),
+    #[error("cannot read a stored record: {0}")]
+    Record(#[from] serde_json::Error),
+    #[error(transparent)]
+    Pki(#[from] PkiError),
+    #[error("cannot make an RSA key: {0}")]
+    Rsa(String),
+    #[error("cannot write the archive: {0}")]
+    Archive(io::Error),
+}
+
+impl From<Finding> for Error {
+    fn from(finding: Finding) -> Self {
+        Self::Host(Box::new(finding))
+    }
+}

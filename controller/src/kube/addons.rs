@@ -1,0 +1,69 @@
+//! What kubeadm's addon phases leave undone.
+
+use std::{net::IpAddr, time::Duration};
+
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+use windlass_shared::{
+    digest::Digest,
+    finding::{Code, Finding},
+    wire::KubeVerb,
+};
+
+use super::Kube;
+
+const KUBE_PROXY: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";
+const ROLLOUT_STALL_LIMIT: Duration = Duration::from_secs(90);
+const POLL: Duration = Duration::from_millis(250);
+
+impl Kube<'_> {
+    /// kubeadm always gives `kube-dns` the tenth address, so a chosen one gets a Service of its own.
+    pub async fn serve_dns_at(&self, address: IpAddr) -> Result<(), Finding> {
+        let port = |name, protocol| json!({"name": name, "port": 53, "targetPort": 53, "protocol": protocol});
+        let name = format!("kube-dns-{}", &Digest::of(&address).to_string()[..8]);
+        let path = "/api/v1/namespaces/kube-system/services";
+        if self.get::<Value>(&format!("{path}/{name}")).await?.is_some() {
+            return Ok(());
+        }
+        let service = json!({
+            "metadata": {"name": name, "labels": {"app.kubernetes.io/managed-by": "windlass"}},
+            "spec": {
+                "clusterIP": address,
+                "ipFamilies": [if address.is_ipv4() { "IPv4" } else { "IPv6" }],
+                "selector": {"k8s-app": "kube-dns"},
+                "ports": [port("dns", "UDP"), port("dns-tcp", "TCP")],
+            },
+        });
+        self.create(path, service).await.map(drop)
+    }
+
+    /// kube-proxy reads its configuration once, so its pods are replaced when `config` changes; `None` is the first.
+    pub async fn roll_kube_proxy(
+        &self,
+        config: Option<&Digest>,
+        say: &(impl Fn(String) + Sync),
+    ) -> Result<(), Finding> {
+        let patch = json!({"spec": {"template": {"metadata": {"annotations": {"windlass/config": config}}}}});
+        self.call(KubeVerb::Patch, KUBE_PROXY, Some(patch), &[]).await?;
+        let (mut most, mut moved) = (None, Instant::now());
+        loop {
+            let set: Value = self.get(KUBE_PROXY).await?.unwrap_or_default();
+            let count = |field: &str| set["status"][field].as_u64().unwrap_or(0);
+            let (updated, desired) = (count("updatedNumberScheduled"), count("desiredNumberScheduled"));
+            let current = Some(count("observedGeneration")) == set["metadata"]["generation"].as_u64();
+            if current && updated == desired {
+                return Ok(());
+            }
+            if most != Some(updated) {
+                (most, moved) = (Some(updated), Instant::now());
+                say(format!("kube-proxy is new on {updated} of {desired} nodes"));
+            } else if moved.elapsed() > ROLLOUT_STALL_LIMIT {
+                let summary = format!("kube-proxy's new configuration stopped at {updated} of {desired} nodes.");
+                return Err(
+                    Finding::new(Code::NotSettled, summary).fix("Run `windlass doctor` for the pod that fails.")
+                );
+            }
+            sleep(POLL).await;
+        }
+    }
+}

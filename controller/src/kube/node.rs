@@ -1,0 +1,215 @@
+//! Node objects. Windlass gives each its ranges, labels and taints, and leaves alone those that others set.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use http::StatusCode;
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use windlass_shared::{
+    finding::{Code, Finding},
+    name::Name,
+    spec::{Taint, TaintEffect},
+    wire::{KubeVerb, UNCONFIGURED_TAINT},
+};
+
+use super::Kube;
+
+const NODES: &str = "/api/v1/nodes";
+/// Lists what windlass set, so that it can take away what has left the file.
+const MANAGED: &str = "windlass/managed";
+const MAX_CONFLICTS: usize = 20;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    resource_version: String,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    #[serde(rename = "podCIDRs")]
+    pod_ranges: Vec<IpNet>,
+    taints: Vec<NodeTaint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct NodeTaint {
+    #[serde(flatten)]
+    taint: Taint,
+    #[serde(rename = "timeAdded", default, skip_serializing_if = "Option::is_none")]
+    time_added: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    conditions: Vec<Condition>,
+    node_info: NodeInfo,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+    message: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeInfo {
+    kubelet_version: String,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Managed {
+    labels: BTreeSet<String>,
+    taints: BTreeSet<(String, TaintEffect)>,
+}
+
+pub struct WantedNode {
+    pub name: Name,
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    /// What the kubelet would have registered with, for another controller to lift.
+    pub initial_taints: Vec<Taint>,
+    pub pod_ranges: Vec<IpNet>,
+}
+
+impl Node {
+    fn ready_condition(&self) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.r#type == "Ready")
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.ready_condition().is_some_and(|condition| condition.status == "True")
+    }
+
+    pub fn readiness_message(&self) -> &str {
+        self.ready_condition().map_or("The kubelet has never reported.", |condition| &condition.message)
+    }
+
+    pub fn kubelet_version(&self) -> Option<String> {
+        Some(self.status.node_info.kubelet_version.clone()).filter(|version| !version.is_empty())
+    }
+
+    /// The merge patch that makes this node as wanted, unless it is so.
+    pub fn patch_to(&self, wanted: &WantedNode) -> Option<Value> {
+        let id = |taint: &Taint| (taint.key.clone(), taint.effect);
+        let annotation = self.metadata.annotations.get(MANAGED);
+        let before: Managed = annotation.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let managed =
+            Managed { labels: wanted.labels.keys().cloned().collect(), taints: wanted.taints.iter().map(id).collect() };
+
+        let mut labels: Map<String, Value> =
+            before.labels.difference(&managed.labels).map(|key| (key.clone(), Value::Null)).collect();
+        let differing = wanted.labels.iter().filter(|&(key, value)| self.metadata.labels.get(key) != Some(value));
+        labels.extend(differing.map(|(key, value)| (key.clone(), json!(value))));
+
+        let mut taints = self.spec.taints.clone();
+        taints.retain(|NodeTaint { taint, .. }| {
+            let ours = taint.key == UNCONFIGURED_TAINT
+                || before.taints.contains(&id(taint))
+                || managed.taints.contains(&id(taint));
+            !ours || wanted.taints.contains(taint)
+        });
+        for taint in wanted.taints.iter().chain(wanted.initial_taints.iter().filter(|_| annotation.is_none())) {
+            if !taints.iter().any(|present| id(&present.taint) == id(taint)) {
+                taints.push(NodeTaint { taint: taint.clone(), time_added: None });
+            }
+        }
+
+        let settled = labels.is_empty()
+            && taints == self.spec.taints
+            && before == managed
+            && annotation.is_some()
+            && self.spec.pod_ranges == wanted.pod_ranges;
+        (!settled).then(|| {
+            json!({
+                "metadata": {
+                    "name": wanted.name,
+                    // A list is replaced whole, so the patch must not pass another writer's.
+                    "resourceVersion": self.metadata.resource_version,
+                    "labels": labels,
+                    "annotations": {MANAGED: json!(managed).to_string()},
+                },
+                "spec": {"podCIDR": wanted.pod_ranges.first(), "podCIDRs": wanted.pod_ranges, "taints": taints},
+            })
+        })
+    }
+}
+
+impl Kube<'_> {
+    pub async fn nodes(&self) -> Result<BTreeMap<Name, Node>, Finding> {
+        let nodes = self.list::<Node>(NODES).await?;
+        Ok(nodes.into_iter().filter_map(|node| Some((node.metadata.name.parse().ok()?, node))).collect())
+    }
+
+    pub async fn register(&self, wanted: &WantedNode) -> Result<(), Finding> {
+        let path = format!("{NODES}/{}", wanted.name);
+        let whole = Node::default().patch_to(wanted).expect("a blank node lacks the annotation");
+        for _ in 0..MAX_CONFLICTS {
+            if self.create(NODES, whole.clone()).await? {
+                return Ok(());
+            }
+            let Some(node) = self.get::<Node>(&path).await? else { continue };
+            let Some(patch) = node.patch_to(wanted) else { return Ok(()) };
+            if self.call(KubeVerb::Patch, &path, Some(patch), &[StatusCode::CONFLICT]).await?.status.is_success() {
+                return Ok(());
+            }
+        }
+        Err(Finding::new(Code::KubernetesRefused, "Another program keeps changing the Node object."))
+    }
+
+    pub(super) async fn cordon(&self, node: &Name) -> Result<(), Finding> {
+        let patch = json!({"spec": {"unschedulable": true}});
+        self.call(KubeVerb::Patch, &format!("{NODES}/{node}"), Some(patch), &[StatusCode::NOT_FOUND]).await.map(drop)
+    }
+
+    pub async fn unregister(&self, node: &Name) -> Result<(), Finding> {
+        self.delete(&format!("{NODES}/{node}")).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_patch_takes_away_only_what_windlass_set() {
+        let taint = |key: &str| json!({"key": key, "effect": "NoSchedule"});
+        let node: Node = serde_json::from_value(json!({
+            "metadata": {
+                "labels": {"old": "1", "theirs": "1", "kept": "1"},
+                "annotations": {MANAGED: r#"{"labels":["old","kept"],"taints":[["old","NoSchedule"]]}"#},
+            },
+            "spec": {"taints": [taint("old"), taint("theirs"), taint(UNCONFIGURED_TAINT)]},
+        }))
+        .unwrap();
+        let wanted = WantedNode {
+            name: "a".parse().unwrap(),
+            labels: [("kept".into(), "1".into()), ("new".into(), "2".into())].into(),
+            taints: vec![serde_json::from_value(taint("new")).unwrap()],
+            initial_taints: vec![serde_json::from_value(taint("only-at-first")).unwrap()],
+            pod_ranges: vec!["10.244.0.0/24".parse().unwrap()],
+        };
+
+        let patch = node.patch_to(&wanted).unwrap();
+
+        assert_eq!(patch["metadata"]["labels"], json!({"old": null, "new": "2"}));
+        assert_eq!(patch["spec"]["taints"], json!([taint("theirs"), taint("new")]));
+    }
+}

@@ -1,0 +1,21 @@
+//! The windlass controller and its command line: observe, plan, run.
+
+mod apply;
+pub mod bootstrap;
+mod checks;
+pub mod cli;
+pub mod controller;
+mod delete;
+pub mod error;
+mod inspect;
+mod kube;
+mod link;
+mod plan;
+pub mod progress;
+mod record;
+mod render;
+pub mod report;
+pub mod rest;
+mod run;
+mod store;
+mod survey;

@@ -1,0 +1,129 @@
+//! The planner: a pure function from what is wanted, recorded and observed to a graph of steps.
+
+mod changes;
+mod graph;
+mod hosts;
+mod placement;
+mod steps;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+use windlass_shared::{
+    finding::{Code, Finding},
+    name::Name,
+    spec::{ClusterSpec, Role},
+};
+
+pub use self::{
+    changes::refused_changes,
+    graph::{Graph, Step},
+    hosts::{clock_skew, missing_etcd_data},
+};
+use crate::{
+    record::{ClusterRecord, Stage},
+    report::{Action, Options},
+    survey::{World, belongs},
+};
+
+#[derive(Debug)]
+pub struct Plan {
+    /// What to store before the first step runs.
+    pub record: ClusterRecord,
+    /// Empty when the cluster is settled, or the plan is refused.
+    pub graph: Graph,
+    /// The control plane through which steps reach the Kubernetes API.
+    pub primary: Option<Name>,
+    pub findings: Vec<Finding>,
+    /// Nothing may be stored or run.
+    pub refused: bool,
+}
+
+impl Plan {
+    fn refusal(record: &ClusterRecord, findings: Vec<Finding>) -> Self {
+        Self { record: record.clone(), graph: Graph::default(), primary: None, findings, refused: true }
+    }
+}
+
+/// For a file that [`refused_changes`] has let through.
+pub fn plan_apply(wanted: &ClusterSpec, recorded: &ClusterRecord, world: &World, options: &Options) -> Plan {
+    let mut record = ClusterRecord { spec: wanted.clone(), ..recorded.clone() };
+    let forgotten = forgotten(recorded, world, options);
+    let mut refusals = changes::refused_for_hosts(wanted, recorded, world, options, &forgotten);
+    // Troubles that block only their own node.
+    let mut findings = hosts::missing_etcd_data(recorded, world);
+    let roles: std::collections::BTreeMap<_, _> = wanted.nodes.iter().map(|node| (&node.name, node.role)).collect();
+    for (name, why) in world.lost().filter(|(name, _)| !forgotten.contains(*name)) {
+        // etcd's first member list needs every control plane.
+        let needed = roles.get(name) == Some(&Role::ControlPlane) && recorded.etcd.is_none();
+        if why.code == Code::HostUnreachable && !needed { &mut findings } else { &mut refusals }.push(why.clone());
+    }
+    let (errors, warnings): (Vec<_>, Vec<_>) = hosts::inspect(&record, world).into_iter().partition(Finding::is_error);
+    refusals.extend(errors);
+    if refusals.is_empty() {
+        refusals = placement::place(&mut record, world);
+    }
+    if !refusals.is_empty() {
+        return Plan::refusal(recorded, [refusals, findings].concat());
+    }
+
+    let blocked = findings.iter().filter_map(|finding| finding.node.clone()).collect();
+    let (graph, primary) = steps::plan(&record, world, &blocked, &forgotten);
+    note_intent(&mut record, &graph);
+    findings.extend(warnings);
+    Plan { record, graph, primary, findings, refused: false }
+}
+
+pub fn plan_delete(recorded: &ClusterRecord, world: &World, options: &Options) -> Plan {
+    let mut record = ClusterRecord { stage: Stage::Deleting, ..recorded.clone() };
+    let forgotten = forgotten(recorded, world, options);
+    let mut graph = Graph::default();
+    // A host that never became a member, or has since joined another cluster, holds nothing of ours.
+    record.nodes.retain(|name, _| world.host(name).is_none_or(|host| belongs(recorded, &host.observation)));
+    for name in record.nodes.keys() {
+        if forgotten.contains(name) {
+            graph.add(Some(name), Action::Forget, []);
+        } else if world.host(name).is_some() {
+            graph.add(Some(name), Action::Reset, []);
+        }
+    }
+    let left = world.lost().filter(|(name, _)| !forgotten.contains(*name));
+    let findings = left.map(|(name, why)| why.clone().evidence([holdings(recorded.nodes[name].role)])).collect();
+    Plan { record, graph, primary: None, findings, refused: false }
+}
+
+/// What a host has until it is wiped.
+pub fn holdings(role: Role) -> &'static str {
+    match role {
+        Role::ControlPlane => {
+            "left on it: the cluster's CA keys, etcd's data with every Secret, containers, routes and rules"
+        }
+        Role::Worker => "left on it: its kubelet's credentials, its pods and their Secrets, routes and rules",
+    }
+}
+
+/// `--forget` gives up only on a host that cannot be wiped.
+fn forgotten(record: &ClusterRecord, world: &World, options: &Options) -> BTreeSet<Name> {
+    let lost = world.lost().map(|(name, _)| name);
+    lost.filter(|name| options.forget.contains(name) && record.nodes.contains_key(*name)).cloned().collect()
+}
+
+/// Marks what the steps are about to unsettle, so that a run that is cut off leaves the rest for the next.
+fn note_intent(record: &mut ClusterRecord, graph: &Graph) {
+    for step in &graph.steps {
+        match (step.action, step.node.as_ref().and_then(|name| record.nodes.get_mut(name))) {
+            (Action::WaitForNode, Some(node)) => node.verified = false,
+            (Action::PublishConfig, _) => record.published = None,
+            (Action::InstallAddons, _) => {
+                record.addons = None;
+                let config = windlass_shared::digest::Digest::of(&record.spec.documents.kube_proxy);
+                record.first_kube_proxy.get_or_insert(config);
+            }
+            _ => {}
+        }
+    }
+    if record.stage == Stage::Failed && !graph.steps.is_empty() {
+        record.stage = Stage::Creating;
+    }
+}

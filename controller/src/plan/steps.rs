@@ -1,0 +1,213 @@
+//! The steps of `apply`. All hosts work at once; only the API, and kubelet changes, make one wait for another.
+
+use std::collections::BTreeSet;
+
+use jiff::SignedDuration;
+use windlass_shared::{
+    digest::Digest,
+    name::Name,
+    spec::{NodeSpec, Role},
+    wire::Observation,
+};
+
+use super::Graph;
+use crate::{
+    record::ClusterRecord,
+    render,
+    report::Action,
+    survey::{Seen, World, serves},
+};
+
+const RENEW_AGENT_WITHIN: SignedDuration = SignedDuration::from_hours(120 * 24);
+
+/// One node's chain of steps.
+struct Lane<'a> {
+    node: &'a NodeSpec,
+    host: &'a Observation,
+    last: Option<usize>,
+    /// It is in service, and its kubelet must restart with new settings in its turn.
+    rolls: bool,
+    /// It must be seen to work before `apply` returns.
+    unproven: bool,
+}
+
+impl Lane<'_> {
+    fn then(&mut self, graph: &mut Graph, action: Action, also_after: &[Option<usize>]) -> Option<usize> {
+        self.last = graph.add(Some(&self.node.name), action, also_after.iter().copied().chain([self.last]));
+        self.last
+    }
+
+    fn is_control_plane(&self) -> bool {
+        self.node.role == Role::ControlPlane
+    }
+}
+
+struct Planner<'a> {
+    record: &'a ClusterRecord,
+    world: &'a World,
+    graph: Graph,
+    /// Absent in a dry run with hosts whose addresses are not known yet.
+    topology: Option<Digest>,
+    publishes: bool,
+}
+
+/// Gives the steps, and the control plane through which they reach the API.
+pub(super) fn plan(
+    record: &ClusterRecord,
+    world: &World,
+    blocked: &BTreeSet<Name>,
+    forgotten: &BTreeSet<Name>,
+) -> (Graph, Option<Name>) {
+    let all_known = !world.hosts.values().any(|seen| matches!(seen, Seen::NotEnrolled));
+    let topology = all_known.then(|| Digest::of(&render::topology(record)));
+    let publishes = record.published != Some(render::published_digest(&record.spec));
+    let mut planner = Planner { record, world, graph: Graph::default(), topology, publishes };
+
+    let clean = Observation::default();
+    let mut nodes: Vec<&NodeSpec> = record.spec.nodes.iter().filter(|node| !blocked.contains(&node.name)).collect();
+    nodes.sort_by_key(|node| node.role != Role::ControlPlane);
+    let mut lanes: Vec<Lane> = (nodes.into_iter())
+        .filter_map(|node| match world.hosts.get(&node.name)? {
+            Seen::Observed(host) => Some(planner.prepare(node, &host.observation)),
+            Seen::NotEnrolled => Some(planner.prepare(node, &clean)),
+            Seen::Lost(_) => None,
+        })
+        .collect();
+
+    // A server that is ready now is a better door to the API than one that has to come up first.
+    let apis: Vec<_> = lanes
+        .iter_mut()
+        .filter(|lane| lane.is_control_plane())
+        .map(|lane| (planner.start_api(lane), &lane.node.name))
+        .collect();
+    let Some((api, primary)) = apis.iter().find(|(wait, _)| wait.is_none()).or(apis.first()).copied() else {
+        return (planner.graph, None);
+    };
+    let primary = primary.clone();
+    let works = planner.bring_into_service(&mut lanes, api);
+    planner.remove(api, &works, forgotten);
+    (planner.graph, Some(primary))
+}
+
+impl<'a> Planner<'a> {
+    /// All that a host can do by itself.
+    fn prepare<'l>(&mut self, node: &'l NodeSpec, host: &'l Observation) -> Lane<'l> {
+        let (graph, placed) = (&mut self.graph, self.record.nodes.get(&node.name));
+        let unproven = placed.is_none_or(|placed| !placed.verified);
+        let mut lane = Lane { node, host, last: None, rolls: false, unproven };
+        match &host.identity {
+            None => drop(lane.then(graph, Action::Enrol, &[])),
+            Some(identity) if identity.certificate_ends.duration_since(self.world.now) < RENEW_AGENT_WITHIN => {
+                lane.then(graph, Action::RenewAgent, &[]);
+            }
+            Some(_) => {}
+        }
+        if host.membership.is_none() {
+            lane.then(graph, Action::Claim, &[]);
+            if let Some(placed) = placed {
+                let (ips, ranges) = (render::commas(&placed.node_ips), render::commas(&placed.pod_ranges));
+                graph.explain(format!("{} at {ips}, pods in {ranges}", node.role));
+            }
+        }
+        if self.topology.is_none() || host.network != self.topology {
+            lane.then(graph, Action::SetUpNetwork, &[]);
+        }
+        let in_service = host.kubelet.joined && (!lane.is_control_plane() || host.etcd.sealed.is_some());
+        if host.kubelet.settings != Some(Digest::of(&render::kubelet_settings(&self.record.spec, node))) {
+            // The API may be waiting for this very kubelet, which then cannot wait for the API.
+            let holds_up_api = lane.is_control_plane() && !host.kubelet.running && !self.publishes;
+            lane.rolls = in_service && !holds_up_api;
+            lane.unproven = true;
+            if !lane.rolls {
+                lane.then(graph, Action::ConfigureKubelet, &[]);
+            }
+        }
+        let not_ready =
+            self.world.nodes.as_ref().and_then(|nodes| nodes.get(&node.name)).is_some_and(|seen| !seen.is_ready());
+        if !in_service || unproven || not_ready {
+            lane.then(graph, Action::PrepareRuntime, &[]);
+        }
+        if in_service && !host.kubelet.running && !lane.rolls {
+            lane.then(graph, Action::StartKubelet, &[]);
+            lane.unproven = true;
+        }
+        lane
+    }
+
+    /// Gives the step after which this control plane's API server is ready, unless it is now.
+    fn start_api(&mut self, lane: &mut Lane) -> Option<usize> {
+        let (record, host, name) = (self.record, lane.host, &lane.node.name);
+        // Once a cluster has worked, its manifests are kubeadm's to change, as `kubeadm upgrade` does.
+        let outdated =
+            || !record.built() && host.control_plane != Some(Digest::of(&render::control_plane_config(record, name)));
+        let starts = !host.kubelet.joined || host.etcd.sealed.is_none() || host.control_plane.is_none() || outdated();
+        if starts {
+            lane.then(&mut self.graph, Action::StartControlPlane, &[]);
+        }
+        if !starts && serves(record, host) && record.nodes[name].etcd_sealed {
+            return None;
+        }
+        lane.unproven = true;
+        lane.then(&mut self.graph, Action::WaitForApi, &[])
+    }
+
+    /// Gives the steps after which the nodes work.
+    fn bring_into_service(&mut self, lanes: &mut [Lane], api: Option<usize>) -> Vec<Option<usize>> {
+        let (graph, record) = (&mut self.graph, self.record);
+        let mut first_registered = None;
+        for lane in lanes.iter_mut() {
+            let object = self.world.nodes.as_ref().and_then(|nodes| nodes.get(&lane.node.name));
+            lane.unproven |= object.is_none_or(|object| !object.is_ready());
+            if object.is_none_or(|object| object.patch_to(&render::wanted_node(record, lane.node)).is_some()) {
+                let registered = lane.then(graph, Action::RegisterNode, &[api]);
+                first_registered = first_registered.or(registered.filter(|_| lane.is_control_plane()));
+            }
+        }
+        // Up to 1.33, publishing annotates the control plane's own Node object.
+        let published =
+            self.publishes.then(|| graph.add(None, Action::PublishConfig, [api, first_registered])).flatten();
+        let installs = record.addons != Some(render::addons_digest(&record.spec));
+        let addons = installs.then(|| graph.add(None, Action::InstallAddons, [api, published])).flatten();
+
+        let mut turn = None;
+        let mut works = Vec::new();
+        for lane in lanes {
+            if !lane.is_control_plane() && !lane.host.kubelet.joined {
+                lane.then(graph, Action::Join, &[api, published]);
+            }
+            if lane.rolls {
+                lane.then(graph, Action::ConfigureKubelet, &[api, published, turn]);
+                graph.explain("restarts the kubelet".to_owned());
+            }
+            if lane.unproven || installs || !lane.host.kubelet.joined {
+                works.push(lane.then(graph, Action::WaitForNode, &[api, addons]));
+                turn = if lane.rolls { lane.last } else { turn };
+            }
+        }
+        works
+    }
+
+    /// Nodes leave one by one, after the others work, so that their pods have somewhere to go.
+    fn remove(&mut self, api: Option<usize>, works: &[Option<usize>], forgotten: &BTreeSet<Name>) {
+        let staying: BTreeSet<&Name> = self.record.spec.nodes.iter().map(|node| &node.name).collect();
+        let mut before: Vec<Option<usize>> = [works, &[api]].concat();
+        for name in self.record.nodes.keys() {
+            let node = Some(name);
+            if forgotten.contains(name) {
+                let unregistered = self.graph.add(node, Action::UnregisterNode, [api]);
+                self.graph.add(node, Action::Forget, [unregistered]);
+            } else if let Some(host) = self.world.host(name).filter(|_| !staying.contains(name)) {
+                let mut last = api;
+                if crate::survey::belongs(self.record, &host.observation) {
+                    if host.observation.kubelet.joined {
+                        last = self.graph.add(node, Action::Drain, before);
+                        before = vec![last];
+                    }
+                    last = self.graph.add(node, Action::Reset, [last]);
+                }
+                self.graph.add(node, Action::UnregisterNode, [last]);
+                self.graph.explain("then the other nodes drop their routes to it".to_owned());
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! What the controller remembers of a cluster. It is stored as JSON, so a change here needs a migration.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use windlass_shared::{
+    digest::Digest,
+    name::{ClusterId, Name},
+    pki::{KubernetesAuthorities, PublicKey},
+    spec::{Address, ClusterSpec, Role},
+};
+
+use crate::{render::Defaults, report::Phase};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClusterRecord {
+    pub id: ClusterId,
+    pub created: Timestamp,
+    pub stage: Stage,
+    /// The last file that was accepted.
+    pub spec: ClusterSpec,
+    pub defaults: Defaults,
+    pub authorities: KubernetesAuthorities,
+    /// The control planes' addresses that the API servers' certificates name.
+    pub api_names: Vec<String>,
+    /// A node is entered before its host is changed, and dropped only when the host is clean or forgotten.
+    pub nodes: BTreeMap<Name, NodeRecord>,
+    /// etcd's cluster id, once it has been bootstrapped.
+    pub etcd: Option<String>,
+    /// Of the documents in the cluster's ConfigMaps; absent while they are being written.
+    pub published: Option<Digest>,
+    /// Of the documents that the addons were made from; absent while they are being written.
+    pub addons: Option<Digest>,
+    /// Of the KubeProxyConfiguration that kube-proxy's pods first started with.
+    pub first_kube_proxy: Option<Digest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stage {
+    Creating,
+    /// It has never worked, and the last attempt ended with an error.
+    Failed,
+    /// It has worked at least once.
+    Built,
+    Deleting,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeRecord {
+    pub role: Role,
+    pub address: Address,
+    pub key: PublicKey,
+    pub node_ips: Vec<IpAddr>,
+    pub pod_ranges: Vec<IpNet>,
+    /// Its etcd member has served, so it may never again start without its data.
+    pub etcd_sealed: bool,
+    /// It has been seen to work since it was last changed.
+    pub verified: bool,
+}
+
+impl ClusterRecord {
+    pub fn new(spec: ClusterSpec, authorities: KubernetesAuthorities) -> Self {
+        Self {
+            id: ClusterId::random(),
+            created: Timestamp::now(),
+            stage: Stage::Creating,
+            defaults: Defaults::current(),
+            spec,
+            authorities,
+            api_names: Vec::new(),
+            nodes: BTreeMap::new(),
+            etcd: None,
+            published: None,
+            addons: None,
+            first_kube_proxy: None,
+        }
+    }
+
+    pub fn built(&self) -> bool {
+        self.stage == Stage::Built
+    }
+
+    pub fn control_planes(&self) -> impl Iterator<Item = (&Name, &NodeRecord)> {
+        self.nodes.iter().filter(|(_, node)| node.role == Role::ControlPlane)
+    }
+
+    /// The phase, given whether everything works now.
+    pub fn phase(&self, works: bool) -> Phase {
+        match self.stage {
+            Stage::Creating => Phase::Creating,
+            Stage::Failed => Phase::Failed,
+            Stage::Deleting => Phase::Deleting,
+            Stage::Built if works => Phase::Ready,
+            Stage::Built => Phase::Degraded,
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! kubeadm's configuration: windlass's defaults, then the user's documents, then what windlass must own.
+
+use std::net::SocketAddr;
+
+use serde_json::{Value, json};
+use windlass_shared::{
+    digest::Digest,
+    name::Name,
+    secret::Secret,
+    spec::{ClusterSpec, Object},
+    wire::{API_PROXY_PORT, ControlPlaneConfig, JOIN_DISCOVERY_FILE, RuntimeNeeds},
+};
+
+use super::{field, layered};
+use crate::record::ClusterRecord;
+
+const KUBEADM_API: &str = "kubeadm.k8s.io/v1beta4";
+/// Where the agent gathers windlass's patches and the user's.
+const PATCHES: &str = "/var/lib/windlass/patches";
+pub const ETCD_CLIENT_PORT: u16 = 2379;
+pub const ETCD_PEER_PORT: u16 = 2380;
+
+/// The user's `controlPlaneEndpoint`, with its port.
+pub fn own_endpoint(spec: &ClusterSpec) -> Option<String> {
+    let endpoint =
+        field(&spec.documents.cluster, &["controlPlaneEndpoint"]).as_str().filter(|text| !text.is_empty())?;
+    let port = spec.networking.api_port;
+    Some(match endpoint.parse() {
+        Ok(ip) => SocketAddr::new(ip, port).to_string(),
+        Err(_) if endpoint.contains(':') => endpoint.to_owned(),
+        Err(_) => format!("{endpoint}:{port}"),
+    })
+}
+
+/// Where nodes reach the API.
+pub fn endpoint(spec: &ClusterSpec) -> String {
+    own_endpoint(spec).unwrap_or_else(|| format!("127.0.0.1:{API_PROXY_PORT}"))
+}
+
+pub fn etcd_dir(spec: &ClusterSpec) -> &str {
+    let chosen = field(&spec.documents.cluster, &["etcd", "local", "dataDir"]).as_str();
+    chosen.filter(|path| !path.is_empty()).unwrap_or("/var/lib/etcd")
+}
+
+/// `addon` is `dns` or `proxy`.
+pub fn has_addon(spec: &ClusterSpec, addon: &str) -> bool {
+    field(&spec.documents.cluster, &[addon, "disabled"]) != true
+}
+
+/// Of the documents that `upload-config` publishes.
+pub fn published_digest(spec: &ClusterSpec) -> Digest {
+    Digest::of(&(&spec.documents.cluster, &spec.documents.kubelet, spec.kubernetes_version))
+}
+
+/// Of the documents that the addons are made from.
+pub fn addons_digest(spec: &ClusterSpec) -> Digest {
+    Digest::of(&(&spec.documents.cluster, &spec.documents.kube_proxy, spec.kubernetes_version))
+}
+
+pub fn control_plane_config(record: &ClusterRecord, node: &Name) -> ControlPlaneConfig {
+    let peers: Vec<String> = (record.control_planes())
+        .map(|(name, member)| format!("{name}=https://{}", SocketAddr::new(member.node_ips[0], ETCD_PEER_PORT)))
+        .collect();
+    // All members start together from one list, with no learner to promote.
+    let first_start = json!([arg("initial-cluster", peers.join(",")), arg("initial-cluster-token", &record.id)]);
+    // Whatever kubeadm later makes from the published configuration cannot form a new etcd cluster.
+    let later_starts = json!([arg("initial-cluster-state", "existing")]);
+    let patches_dir = field(&record.spec.documents.init, &["patches", "directory"]).as_str().map(str::to_owned);
+    ControlPlaneConfig {
+        local: init_file(record, node, first_start),
+        published: init_file(record, node, later_starts),
+        patches_dir,
+        patches: record.defaults.patches.clone(),
+    }
+}
+
+pub fn join_config(record: &ClusterRecord, node: &Name) -> Secret {
+    let owned =
+        json!({"nodeRegistration": {"name": node}, "discovery": {"file": {"kubeConfigPath": JOIN_DISCOVERY_FILE}}});
+    file([layered([document(KUBEADM_API, "JoinConfiguration", &record.spec.documents.join), owned])])
+}
+
+pub fn runtime_needs(record: &ClusterRecord, node: &Name, kubelet: &Object) -> RuntimeNeeds {
+    let cgroup_driver = field(kubelet, &["cgroupDriver"]).as_str().unwrap_or("systemd").to_owned();
+    // Only for the list of images, so a worker is not given the user's tokens.
+    let init = json!({
+        "apiVersion": KUBEADM_API,
+        "kind": "InitConfiguration",
+        "localAPIEndpoint": {"advertiseAddress": record.nodes[node].node_ips[0]},
+    });
+    let mut cluster = record.spec.documents.cluster.clone();
+    cluster.retain(|key, _| ["imageRepository", "ciImageRepository", "etcd", "dns", "proxy"].contains(&key.as_str()));
+    let version = json!({"kubernetesVersion": format!("v{}", record.spec.kubernetes_version)});
+    let cluster = layered([document(KUBEADM_API, "ClusterConfiguration", &cluster), version]);
+    RuntimeNeeds { kubeadm_config: file([init, cluster]), cgroup_driver }
+}
+
+fn init_file(record: &ClusterRecord, node: &Name, etcd_args: Value) -> Secret {
+    let documents = &record.spec.documents;
+    let owned = json!({
+        "nodeRegistration": {"name": node},
+        "localAPIEndpoint": {"advertiseAddress": record.nodes[node].node_ips[0], "bindPort": record.spec.networking.api_port},
+        "patches": {"directory": PATCHES},
+    });
+    file([
+        layered([record.defaults.init.clone(), document(KUBEADM_API, "InitConfiguration", &documents.init), owned]),
+        cluster_configuration(record, etcd_args),
+        document("kubelet.config.k8s.io/v1beta1", "KubeletConfiguration", &documents.kubelet),
+        document("kubeproxy.config.k8s.io/v1alpha1", "KubeProxyConfiguration", &documents.kube_proxy),
+    ])
+}
+
+fn cluster_configuration(record: &ClusterRecord, etcd_args: Value) -> Value {
+    let (spec, networking) = (&record.spec, &record.spec.networking);
+    let mut names = field(&spec.documents.cluster, &["apiServer", "certSANs"]).as_array().cloned().unwrap_or_default();
+    names.extend(record.api_names.iter().map(|name| json!(name)));
+    let owned = json!({
+        "kubernetesVersion": format!("v{}", spec.kubernetes_version),
+        "controlPlaneEndpoint": endpoint(spec),
+        "networking": {
+            "podSubnet": commas(networking.pod_subnets.iter().map(|pods| pods.subnet)),
+            "serviceSubnet": commas(&networking.service_subnets),
+            "dnsDomain": networking.dns_domain,
+        },
+        "apiServer": {"certSANs": names},
+        "controllerManager": {"extraArgs": [arg("allocate-node-cidrs", "false")]},
+        "etcd": {"local": {"dataDir": etcd_dir(spec), "extraArgs": etcd_args}},
+    });
+    let users = document(KUBEADM_API, "ClusterConfiguration", &spec.documents.cluster);
+    layered([record.defaults.cluster.clone(), json!({"clusterName": spec.name}), users, owned])
+}
+
+fn arg(name: &str, value: impl ToString) -> Value {
+    json!({"name": name, "value": value.to_string()})
+}
+
+pub fn commas(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
+}
+
+fn document(api_version: &str, kind: &str, fields: &Object) -> Value {
+    layered([json!({"apiVersion": api_version, "kind": kind}), Value::Object(fields.clone())])
+}
+
+/// JSON is YAML that keeps the user's text as text.
+fn file<const N: usize>(documents: [Value; N]) -> Secret {
+    Secret::new(documents.map(|document| format!("---\n{document}\n")).concat())
+}

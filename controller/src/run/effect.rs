@@ -1,0 +1,43 @@
+//! What a finished step changes in the cluster's record.
+
+use windlass_shared::{
+    finding::{Code, Finding},
+    wire::Outcome,
+};
+
+use crate::{
+    plan::Step,
+    record::{ClusterRecord, Stage},
+    render,
+    report::Action,
+};
+
+/// True if the record must be stored at once. Anything else, if lost, only makes a step run again.
+pub fn record_effect(record: &mut ClusterRecord, step: &Step, outcome: Outcome, failures: &mut Vec<Finding>) -> bool {
+    let deleting = record.stage == Stage::Deleting;
+    let node = step.node.as_ref().and_then(|name| Some((name, record.nodes.get_mut(name)?)));
+    match (step.action, node, outcome) {
+        (_, Some((name, node)), Outcome::ApiReady { etcd_cluster_id }) => {
+            let recorded = record.etcd.get_or_insert_with(|| etcd_cluster_id.clone());
+            if *recorded != etcd_cluster_id {
+                let summary = format!("The node's etcd is of cluster {etcd_cluster_id}, and this one is {recorded}.");
+                failures.push(Finding::new(Code::EtcdSplit, summary).on(name));
+            }
+            return !std::mem::replace(&mut node.etcd_sealed, true);
+        }
+        (Action::WaitForNode, Some((_, node)), _) => node.verified = true,
+        (Action::PublishConfig, ..) => record.published = Some(render::published_digest(&record.spec)),
+        (Action::InstallAddons, ..) => record.addons = Some(render::addons_digest(&record.spec)),
+        (Action::Reset, Some((name, _)), _) if deleting => drop(record.nodes.remove(name)),
+        (Action::UnregisterNode | Action::Forget, Some((name, _)), _) => drop(record.nodes.remove(name)),
+        _ => {}
+    }
+    false
+}
+
+pub fn record_end(record: &mut ClusterRecord, steps: &[Step], succeeded: bool) {
+    if record.stage == Stage::Creating {
+        let works = succeeded && steps.iter().any(|step| step.action == Action::WaitForNode);
+        record.stage = if works { Stage::Built } else { Stage::Failed };
+    }
+}

@@ -1,0 +1,195 @@
+//! What each step does.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, OnceLock},
+};
+
+use bytes::Bytes;
+use tokio::sync::Semaphore;
+use windlass_shared::{
+    digest::Digest,
+    finding::{Code, Finding, Severity},
+    name::Name,
+    pki::Subject,
+    spec::NodeSpec,
+    wire::{ControlPlane, Event, InitPhase, Join, JoinPhase, KubeletCredentials, Operation, Outcome, Phases, Request},
+};
+
+use super::Run;
+use crate::{
+    error::Error,
+    kube::Kube,
+    link::{Link, json},
+    plan::{Plan, Step, holdings},
+    record::ClusterRecord,
+    render,
+    report::{Action, StepState},
+};
+
+/// Keeps a large cluster's Node writes below the API server's limits.
+const MAX_API_WRITERS: usize = 32;
+
+pub(super) struct Worker<'a> {
+    run: &'a Run<'a>,
+    plan: &'a Plan,
+    record: &'a ClusterRecord,
+    specs: HashMap<&'a Name, &'a NodeSpec>,
+    /// The same for all nodes and as long as their list, so it is encoded once.
+    network_request: OnceLock<Bytes>,
+    api_writers: Semaphore,
+    notes: Mutex<Vec<Finding>>,
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(run: &'a Run<'a>, plan: &'a Plan) -> Self {
+        Self {
+            run,
+            plan,
+            record: &plan.record,
+            specs: plan.record.spec.nodes.iter().map(|node| (&node.name, node)).collect(),
+            network_request: OnceLock::new(),
+            api_writers: Semaphore::new(MAX_API_WRITERS),
+            notes: Mutex::default(),
+        }
+    }
+
+    pub fn into_notes(self) -> Vec<Finding> {
+        self.notes.into_inner().expect("nothing panics while noting")
+    }
+
+    pub async fn perform(&self, step: &Step) -> Result<Outcome, Error> {
+        let (record, spec) = (self.record, &self.record.spec);
+        let name = step.node.as_ref().unwrap_or_else(|| self.primary());
+        let operation = match step.action {
+            Action::Claim => Operation::Claim(render::membership(record, name)),
+            Action::SetUpNetwork => {
+                let encode = || self.request(Operation::SetUpNetwork(Arc::new(render::topology(record))));
+                return self.send(step, name, self.network_request.get_or_init(encode).clone()).await;
+            }
+            Action::ConfigureKubelet => Operation::ConfigureKubelet(render::kubelet_settings(spec, self.specs[name])),
+            Action::PrepareRuntime => {
+                let kubelet = render::effective_kubelet(spec, self.specs[name]);
+                Operation::PrepareRuntime(render::runtime_needs(record, name, &kubelet.config))
+            }
+            Action::StartControlPlane => Operation::StartControlPlane(Box::new(ControlPlane {
+                config: render::control_plane_config(record, name),
+                authorities: record.authorities.clone(),
+                credentials: self.credentials(step, name).await?,
+                may_bootstrap_etcd: !record.nodes[name].etcd_sealed,
+            })),
+            Action::WaitForApi => Operation::WaitForApi,
+            Action::PublishConfig => {
+                use InitPhase::{BootstrapToken, UploadKubeadmConfig, UploadKubeletConfig};
+                self.init(name, vec![UploadKubeadmConfig, UploadKubeletConfig, BootstrapToken])
+            }
+            Action::Join => Operation::Join(Box::new(Join {
+                config: render::join_config(record, name),
+                credentials: self.credentials(step, name).await?,
+                phases: Phases::Only(vec![JoinPhase::KubeletStart]),
+            })),
+            Action::StartKubelet => Operation::StartKubelet,
+            Action::WaitForNode => Operation::WaitForNode(render::dns_probe(spec)),
+            Action::Reset => Operation::Reset,
+            _ => return self.perform_here(step, name).await.map(|()| Outcome::Nothing),
+        };
+        self.send(step, name, self.request(operation)).await
+    }
+
+    /// The steps that are no single operation of an agent.
+    async fn perform_here(&self, step: &Step, name: &Name) -> Result<(), Error> {
+        let say = |text| self.say(step, text);
+        match step.action {
+            Action::Enrol | Action::RenewAgent => self.run.door.renew(self.link(name)).await?,
+            Action::RegisterNode => {
+                let _turn = self.api_writers.acquire().await;
+                self.kube().register(&render::wanted_node(self.record, self.specs[name])).await?;
+            }
+            Action::InstallAddons => self.install_addons(step, name).await?,
+            Action::Drain => self.kube().drain(name, &say).await?,
+            Action::UnregisterNode => self.kube().unregister(name).await?,
+            Action::Forget => {
+                let node = &self.record.nodes[name];
+                self.run.controller.store().revoke(&node.key).await?;
+                let finding = Finding::new(Code::HostForgotten, format!("The host at {} was not wiped.", node.address));
+                self.note(finding.severity(Severity::Warning).evidence([holdings(node.role)]).on(name));
+            }
+            other => unreachable!("{other} is never planned"),
+        }
+        Ok(())
+    }
+
+    async fn install_addons(&self, step: &Step, primary: &Name) -> Result<(), Error> {
+        let (record, spec) = (self.record, &self.record.spec);
+        let (dns, proxy) = (render::has_addon(spec, "dns"), render::has_addon(spec, "proxy"));
+        // Nothing that can change on a built cluster concerns CoreDNS, and the phase would undo the user's edits.
+        let phases = [(InitPhase::KubeProxy, proxy), (InitPhase::CoreDns, dns && !record.built())];
+        let phases = phases.into_iter().filter_map(|(phase, wanted)| wanted.then_some(phase)).collect();
+        self.send(step, primary, self.request(self.init(primary, phases))).await?;
+        for address in render::dns_service_addresses(spec).filter(|ip| dns && *ip != spec.networking.default_dns()) {
+            self.kube().serve_dns_at(address).await?;
+        }
+        let changed =
+            Some(Digest::of(&spec.documents.kube_proxy)).filter(|now| Some(now) != record.first_kube_proxy.as_ref());
+        if proxy && (changed.is_some() || record.built()) {
+            self.kube().roll_kube_proxy(changed.as_ref(), &|text| self.say(step, text)).await?;
+        }
+        Ok(())
+    }
+
+    fn init(&self, control_plane: &Name, phases: Vec<InitPhase>) -> Operation {
+        Operation::Init {
+            config: Box::new(render::control_plane_config(self.record, control_plane)),
+            phases: Phases::Only(phases),
+        }
+    }
+
+    /// Signs the key that the node makes for its kubelet, which then needs no TLS bootstrap.
+    async fn credentials(&self, step: &Step, name: &Name) -> Result<KubeletCredentials, Error> {
+        let Outcome::KubeletKey(key) = self.send(step, name, self.request(Operation::MakeKubeletKey)).await? else {
+            return Err(Finding::new(Code::AgentIncompatible, "The agent made no key for its kubelet.").into());
+        };
+        let (spec, authority) = (&self.record.spec, &self.record.authorities.cluster);
+        Ok(KubeletCredentials {
+            server: format!("https://{}", render::endpoint(spec)),
+            ca_certificate: authority.certificate.clone(),
+            certificate: authority.sign(Subject::Kubelet(name), &key, render::certificate_lifetime(spec))?,
+        })
+    }
+
+    async fn send(&self, step: &Step, name: &Name, request: Bytes) -> Result<Outcome, Error> {
+        let on_event = |event| match event {
+            Event::Progress(text) => self.say(step, text),
+            Event::Note(finding) => {
+                self.say(step, finding.summary.clone());
+                self.note(finding.on(name));
+            }
+            Event::Done(_) | Event::Failed(_) => {}
+        };
+        Ok(self.link(name).operate(request, &on_event).await?)
+    }
+
+    fn request(&self, operation: Operation) -> Bytes {
+        json(&Request { hold: self.run.hold.clone(), operation })
+    }
+
+    fn link(&self, name: &Name) -> &Link {
+        &self.run.fleet.links[name]
+    }
+
+    fn primary(&self) -> &Name {
+        self.plan.primary.as_ref().expect("steps that need the API are planned with a control plane")
+    }
+
+    fn kube(&self) -> Kube<'_> {
+        Kube::writer(self.link(self.primary()), self.run.hold)
+    }
+
+    fn say(&self, step: &Step, text: String) {
+        self.run.reporter.say(step.node.as_ref(), step.action, StepState::Working(text));
+    }
+
+    fn note(&self, finding: Finding) {
+        self.notes.lock().expect("nothing panics while noting").push(finding);
+    }
+}

@@ -1,0 +1,75 @@
+//! The controller's state: one SQLite database, which several processes may have open.
+
+mod clusters;
+mod hosts;
+mod lock;
+
+use std::{
+    fs::{DirBuilder, OpenOptions},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use sqlx::{
+    SqlSafeStr, SqlitePool,
+    migrate::{Migration, MigrationType, Migrator},
+    sqlite::{SqliteConnectOptions, SqlitePoolOptions},
+};
+use windlass_shared::{
+    pki::{Authority, PrivateKey, YEAR},
+    secret::{Secret, random_hex},
+};
+
+pub use self::{hosts::Refusal, lock::Lock};
+use crate::error::Error;
+
+const MIGRATIONS: &[(&str, &str)] = &[("initial", include_str!("../../migrations/0001_initial.sql"))];
+
+#[derive(Clone)]
+pub struct Store {
+    pool: SqlitePool,
+    folder: PathBuf,
+}
+
+impl Store {
+    pub async fn open(folder: &Path) -> Result<Self, Error> {
+        let path = folder.join("windlass.db");
+        let unusable = |source| Error::State { path: path.clone(), source };
+        DirBuilder::new().recursive(true).mode(0o700).create(folder.join("locks")).map_err(unusable)?;
+        // It holds keys, and SQLite would make it readable by all.
+        OpenOptions::new().create(true).append(true).mode(0o600).open(&path).map_err(unusable)?;
+        let options = SqliteConnectOptions::new().filename(&path).busy_timeout(Duration::from_secs(30));
+        // One connection queues this process's writers fairly, where SQLite would have them poll.
+        let pool = SqlitePoolOptions::new().max_connections(1).connect_with(options).await?;
+        let store = Self { pool, folder: folder.to_owned() };
+        store.migrate().await?;
+        Ok(store)
+    }
+
+    async fn migrate(&self) -> Result<(), Error> {
+        let migrations = (1..).zip(MIGRATIONS).map(|(version, &(name, sql))| {
+            Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
+        });
+        // sqlx does not lock SQLite, and two first commands may start together.
+        let _alone = self.lock_file(".migrations", || {}).await?;
+        Ok(Migrator::with_migrations(migrations.collect()).run(&self.pool).await?)
+    }
+
+    /// The CA that agents trust, made on first use.
+    pub async fn authority(&self) -> Result<Authority, Error> {
+        loop {
+            let stored: Option<(String, String)> =
+                sqlx::query_as("SELECT certificate, key FROM authority").fetch_optional(&self.pool).await?;
+            if let Some((certificate, key)) = stored {
+                return Ok(Authority { certificate, key: PrivateKey(Secret::new(key)) });
+            }
+            let made = Authority::new(&format!("windlass {}", random_hex(4)), PrivateKey::generate()?, 30 * YEAR)?;
+            sqlx::query("INSERT INTO authority (id, certificate, key) VALUES (1, $1, $2) ON CONFLICT DO NOTHING")
+                .bind(&made.certificate)
+                .bind(made.key.pem())
+                .execute(&self.pool)
+                .await?;
+        }
+    }
+}

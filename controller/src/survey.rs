@@ -1,0 +1,198 @@
+//! Observing: reaches all hosts of a cluster at once, and gathers what they and the Kubernetes API say.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use jiff::{SignedDuration, Timestamp};
+use tokio::{sync::OnceCell, time::Instant};
+use windlass_shared::{
+    finding::{Code, Finding},
+    name::Name,
+    pki::PublicKey,
+    wire::{Epoch, Hold, Observation, PROTOCOL, path},
+};
+
+use crate::{
+    error::Error,
+    kube::{Kube, Node},
+    link::{Door, Link, QUICK, Reached, json},
+    progress::Reporter,
+    record::ClusterRecord,
+    report::Options,
+};
+
+/// A predecessor's change runs to its end first, and that may be an image pull.
+const FENCE_LIMIT: Duration = Duration::from_secs(30 * 60);
+
+/// All that the planner knows of the outside.
+#[derive(Clone, Debug, Default)]
+pub struct World {
+    pub hosts: BTreeMap<Name, Seen>,
+    /// Absent when no API server answers.
+    pub nodes: Option<BTreeMap<Name, Node>>,
+    pub now: Timestamp,
+}
+
+#[derive(Clone, Debug)]
+pub enum Seen {
+    Observed(Box<Host>),
+    /// Only in a dry run, which does not enrol.
+    NotEnrolled,
+    /// Unknown, which is not the same as absent.
+    Lost(Finding),
+}
+
+#[derive(Clone, Debug)]
+pub struct Host {
+    pub key: PublicKey,
+    pub observation: Observation,
+    /// How far its clock is ahead of the controller's, at least.
+    pub clock_offset: SignedDuration,
+}
+
+impl World {
+    pub fn host(&self, node: &Name) -> Option<&Host> {
+        match self.hosts.get(node) {
+            Some(Seen::Observed(host)) => Some(host),
+            _ => None,
+        }
+    }
+
+    pub fn observed(&self) -> impl Iterator<Item = (&Name, &Host)> {
+        self.hosts.keys().filter_map(|name| Some((name, self.host(name)?)))
+    }
+
+    pub fn lost(&self) -> impl Iterator<Item = (&Name, &Finding)> {
+        self.hosts.iter().filter_map(|(name, seen)| if let Seen::Lost(why) = seen { Some((name, why)) } else { None })
+    }
+
+    pub fn highest_epoch(&self) -> Epoch {
+        self.observed().map(|(_, host)| host.observation.epoch).max().unwrap_or_default()
+    }
+}
+
+/// The hosts of one cluster, for the length of one command.
+#[derive(Default)]
+pub struct Fleet {
+    pub links: BTreeMap<Name, Link>,
+    unlinked: BTreeMap<Name, Seen>,
+    pub enrolled: Vec<Name>,
+}
+
+/// Runs all at once; the results are in no order.
+pub async fn all<T>(futures: impl IntoIterator<Item = impl Future<Output = T>>) -> Vec<T> {
+    futures.into_iter().collect::<FuturesUnordered<_>>().collect().await
+}
+
+impl Fleet {
+    /// Reaches the nodes in the record.
+    pub async fn of_members(door: &Door<'_>, record: &ClusterRecord) -> Self {
+        let reach: Vec<_> = (record.nodes.iter())
+            .map(|(name, node)| async move { (name, door.reach_member(name, &node.address, &node.key).await) })
+            .collect();
+        let mut fleet = Self::default();
+        for (name, reached) in all(reach).await {
+            fleet.enter(name, reached.map(Reached::Known));
+        }
+        fleet
+    }
+
+    /// Reaches the nodes that the file has and the record has not, enrolling them unless this is a dry run.
+    pub async fn of_newcomers(
+        door: &Door<'_>,
+        record: &ClusterRecord,
+        wanted: &windlass_shared::spec::ClusterSpec,
+        options: &Options,
+        reporter: &Reporter,
+    ) -> Result<Self, Error> {
+        let deadline = Instant::now() + Duration::from_secs(options.wait_seconds.min(24 * 3600));
+        let reach: Vec<_> = (wanted.nodes.iter().filter(|node| !record.nodes.contains_key(&node.name)))
+            .map(|node| async move {
+                (&node.name, door.reach_new(&node.name, &node.address, !options.dry_run, deadline, reporter).await)
+            })
+            .collect();
+        let mut fleet = Self::default();
+        for (name, reached) in all(reach).await {
+            match reached {
+                Ok(reached) => fleet.enter(name, Ok(reached)),
+                Err(Error::Host(finding)) => fleet.enter(name, Err(finding.on(name))),
+                Err(error) => return Err(error),
+            }
+        }
+        fleet.enrolled.sort();
+        Ok(fleet)
+    }
+
+    fn enter(&mut self, name: &Name, reached: Result<Reached, Finding>) {
+        if let Ok(Reached::Enrolled(_)) = reached {
+            self.enrolled.push(name.clone());
+        }
+        match reached {
+            Ok(Reached::Known(link) | Reached::Enrolled(link)) => drop(self.links.insert(name.clone(), link)),
+            Ok(Reached::Stranger) => drop(self.unlinked.insert(name.clone(), Seen::NotEnrolled)),
+            Err(finding) => drop(self.unlinked.insert(name.clone(), Seen::Lost(finding))),
+        }
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.links.extend(other.links);
+        self.unlinked.extend(other.unlinked);
+        self.enrolled.extend(other.enrolled);
+    }
+
+    pub fn drop_node(&mut self, name: &Name) {
+        self.links.remove(name);
+        self.unlinked.remove(name);
+    }
+
+    /// Observes every host; with `fence`, after shutting out older operations and waiting for their changes.
+    pub async fn survey(&self, record: &ClusterRecord, fence: Option<&Hold>) -> World {
+        self.look(fence, |observation| serves(record, observation)).await
+    }
+
+    /// Does not ask the Kubernetes API, which may hang.
+    pub async fn survey_hosts(&self, fence: Option<&Hold>) -> World {
+        self.look(fence, |_| false).await
+    }
+
+    async fn look(&self, fence: Option<&Hold>, lists_nodes: impl Fn(&Observation) -> bool) -> World {
+        let nodes = OnceCell::new();
+        let looks: Vec<_> = (self.links.values())
+            .map(|link| async {
+                let host = observe(link, fence).await;
+                if host.as_ref().is_ok_and(|host| lists_nodes(&host.observation)) {
+                    // The first control plane to answer is asked; if it fails, the next one is.
+                    let _ = nodes.get_or_try_init(|| async { Kube::reader(link).nodes().await }).await;
+                }
+                (link.node.clone(), host.map_or_else(Seen::Lost, |host| Seen::Observed(Box::new(host))))
+            })
+            .collect();
+        let mut hosts = self.unlinked.clone();
+        hosts.extend(all(looks).await);
+        World { hosts, nodes: nodes.into_inner(), now: Timestamp::now() }
+    }
+}
+
+/// Whether the host has a ready API server of this cluster.
+pub fn serves(record: &ClusterRecord, observation: &Observation) -> bool {
+    belongs(record, observation) && observation.api.as_ref().is_some_and(|api| api.ready)
+}
+
+pub fn belongs(record: &ClusterRecord, observation: &Observation) -> bool {
+    observation.membership.as_ref().is_some_and(|membership| membership.cluster == record.id)
+}
+
+pub async fn observe(link: &Link, fence: Option<&Hold>) -> Result<Host, Finding> {
+    let asked = Timestamp::now();
+    let observation: Observation = match fence {
+        Some(hold) => link.post(path::FENCE, json(hold), FENCE_LIMIT).await?,
+        None => link.get(path::OBSERVATION, QUICK).await?,
+    };
+    if observation.protocol != PROTOCOL {
+        let summary = format!("The agent speaks protocol {}, and this controller {PROTOCOL}.", observation.protocol);
+        return Err(Finding::new(Code::AgentIncompatible, summary).on(&link.node));
+    }
+    let clock = observation.facts.clock;
+    let clock_offset = clock.duration_since(clock.min(Timestamp::now()).max(asked));
+    Ok(Host { key: link.key.clone(), observation, clock_offset })
+}
