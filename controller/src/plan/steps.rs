@@ -12,7 +12,7 @@ use windlass_shared::{
 
 use super::Graph;
 use crate::{
-    record::ClusterRecord,
+    record::{ClusterRecord, Stage},
     render,
     report::Action,
     survey::{Seen, World, serves},
@@ -93,7 +93,7 @@ impl<'a> Planner<'a> {
     /// All that a host can do by itself.
     fn prepare<'l>(&mut self, node: &'l NodeSpec, host: &'l Observation) -> Lane<'l> {
         let (graph, placed) = (&mut self.graph, self.record.nodes.get(&node.name));
-        let unproven = placed.is_none_or(|placed| !placed.verified);
+        let unproven = !self.record.built() || placed.is_none_or(|placed| !placed.verified);
         let mut lane = Lane { node, host, last: None, rolls: false, unproven };
         match &host.identity {
             None => drop(lane.then(graph, Action::Enrol, &[])),
@@ -127,7 +127,9 @@ impl<'a> Planner<'a> {
         if !in_service || unproven || not_ready {
             lane.then(graph, Action::PrepareRuntime, &[]);
         }
-        if in_service && !host.kubelet.running && !lane.rolls {
+        // After a failed attempt, a restart spares the user the minutes that the kubelet has backed off.
+        let retries = self.record.stage == Stage::Failed;
+        if in_service && (retries || !host.kubelet.running) && !lane.rolls {
             lane.then(graph, Action::StartKubelet, &[]);
             lane.unproven = true;
         }

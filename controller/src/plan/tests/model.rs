@@ -89,7 +89,7 @@ impl Model {
     }
 
     pub fn settle(&mut self) {
-        for _ in 0..2 {
+        for _ in 0..3 {
             self.play(|| true);
         }
         assert_eq!(self.plan().graph.steps, []);
@@ -103,7 +103,9 @@ impl Model {
         let mut record = plan.record.clone();
         let mut ran: Vec<bool> = Vec::new();
         for step in &plan.graph.steps {
-            let goes = step.after.iter().all(|&earlier| ran[earlier]) && runs();
+            let members = self.world.observed().filter(|(_, host)| host.observation.etcd.has_log).count();
+            let possible = step.action != Action::WaitForApi || members > record.control_planes().count() / 2;
+            let goes = step.after.iter().all(|&earlier| ran[earlier]) && possible && runs();
             ran.push(goes);
             if goes && record_effect(&mut record, step, self.perform(&plan, step), &mut Vec::new()) {
                 self.record = record.clone();
