@@ -1,0 +1,131 @@
+//! The agent's key, its certificate, and the controller that it trusts.
+
+use std::{path::Path, sync::Arc};
+
+use rustls::ServerConfig;
+use tokio::sync::{Mutex, watch};
+use windlass_shared::{
+    digest::Digest,
+    pki::{self, ChannelBinding, PrivateKey, Token},
+    secret::Secret,
+    wire::{AgentIdentity, Enrolment, EnrolmentOffer, Epoch},
+};
+
+use crate::{
+    host::{self, HostError, file, paths},
+    state::Store,
+};
+
+/// The agent's key, which is made on first use.
+pub fn key() -> Result<PrivateKey, HostError> {
+    file::make_folder(paths::STATE_DIR, 0o700)?;
+    key_at(paths::AGENT_KEY)
+}
+
+/// The key in that file, which is made unless it is there.
+pub fn key_at(path: impl AsRef<Path>) -> Result<PrivateKey, HostError> {
+    if let Some(pem) = file::read(&path)? {
+        return Ok(PrivateKey(Secret::new(pem)));
+    }
+    let key = PrivateKey::generate()?;
+    file::write(path, key.pem(), 0o600)?;
+    Ok(key)
+}
+
+pub struct Identity {
+    store: Store,
+    controller_ca: String,
+    key: PrivateKey,
+    presented: watch::Sender<Presented>,
+    enrolling: Mutex<()>,
+}
+
+struct Presented {
+    tls: Arc<ServerConfig>,
+    enrolled: Option<AgentIdentity>,
+}
+
+impl Presented {
+    /// Fails when the certificate is for another key.
+    fn new(controller_ca: &str, key: &PrivateKey, enrolment: Option<&Enrolment>) -> Result<Self, HostError> {
+        let (certificate, enrolled) = match enrolment {
+            Some(Enrolment { host, certificate }) => {
+                let certificate_ends = pki::validity(certificate.as_bytes())?.end;
+                (certificate.clone(), Some(AgentIdentity { host: host.clone(), certificate_ends }))
+            }
+            None => (key.self_signed()?, None),
+        };
+        Ok(Self { tls: Arc::new(pki::agent_tls(controller_ca, &certificate, key)?), enrolled })
+    }
+}
+
+impl Identity {
+    pub async fn load(store: Store, key: PrivateKey) -> Result<Self, HostError> {
+        let path = paths::CONTROLLER_CA;
+        let controller_ca = std::fs::read_to_string(path).map_err(HostError::io("read", path))?;
+        let controller = Some(Digest::of_bytes(controller_ca.trim().as_bytes()));
+        store
+            .update(|state| {
+                // Ids and epochs of one controller mean nothing to the next.
+                if state.controller != controller {
+                    (state.controller, state.host, state.epoch) = (controller, None, Epoch::default());
+                }
+            })
+            .await?;
+        let issued = store.get().host.zip(file::read(paths::AGENT_CERTIFICATE)?);
+        let enrolment = issued.map(|(host, certificate)| Enrolment { host, certificate });
+        let presented = Presented::new(&controller_ca, &key, enrolment.as_ref()).or_else(|error| {
+            tracing::warn!("the agent's certificate is of no use, so it waits to be enrolled again: {error}");
+            Presented::new(&controller_ca, &key, None)
+        })?;
+        Ok(Self { store, controller_ca, key, presented: watch::Sender::new(presented), enrolling: Mutex::default() })
+    }
+
+    pub fn tls(&self) -> Arc<ServerConfig> {
+        self.presented.borrow().tls.clone()
+    }
+
+    pub fn enrolled(&self) -> Option<AgentIdentity> {
+        self.presented.borrow().enrolled.clone()
+    }
+
+    pub fn offer(&self, channel: &ChannelBinding) -> Result<EnrolmentOffer, HostError> {
+        let key = self.key.public_key()?;
+        let token = file::read(paths::TOKEN)?.and_then(|text| text.parse::<Token>().ok());
+        Ok(EnrolmentOffer { proof: token.map(|token| token.prove(&key, channel)), key })
+    }
+
+    /// New connections see the certificate at once.
+    pub async fn enrol(&self, enrolment: Enrolment) -> Result<(), HostError> {
+        let _enrolling = self.enrolling.lock().await;
+        let presented = Presented::new(&self.controller_ca, &self.key, Some(&enrolment))?;
+        let Enrolment { host, certificate } = enrolment;
+        host::blocking(|| file::write(paths::AGENT_CERTIFICATE, certificate, 0o644)).await?;
+        self.store.update(|state| state.host = Some(host)).await?;
+        self.presented.send_replace(presented);
+        host::blocking(|| file::remove(paths::TOKEN)).await?;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use windlass_shared::{
+        name::HostId,
+        pki::{Authority, DAY, Subject},
+    };
+
+    use super::*;
+
+    #[test]
+    fn only_a_certificate_for_the_agents_own_key_is_presented() {
+        let folder = tempfile::tempdir().unwrap();
+        let key = |name| key_at(folder.path().join(name)).unwrap();
+        let authority = Authority::new("test", key("ca"), DAY).unwrap();
+        let host = HostId::random();
+        let certificate = authority.sign(Subject::Agent(&host), &key("own").public_key().unwrap(), DAY).unwrap();
+        let enrolment = Enrolment { host, certificate };
+        assert!(Presented::new(&authority.certificate, &key("own"), Some(&enrolment)).is_ok());
+        assert!(Presented::new(&authority.certificate, &key("other"), Some(&enrolment)).is_err());
+    }
+}

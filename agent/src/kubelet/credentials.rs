@@ -1,0 +1,65 @@
+//! The kubelet's client certificate and kubeconfig, laid out as kubeadm and a TLS bootstrap would leave them.
+
+use std::{fs, path::Path};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use jiff::Timestamp;
+use windlass_shared::{
+    name::Name,
+    pki::{self, PublicKey},
+    wire::KubeletCredentials,
+};
+
+use crate::{
+    host::{HostError, file, paths},
+    identity,
+};
+
+pub fn make_key() -> Result<PublicKey, HostError> {
+    Ok(identity::key_at(paths::KUBELET_KEY)?.public_key()?)
+}
+
+pub fn write(node: &Name, credentials: &KubeletCredentials) -> Result<(), HostError> {
+    // A valid certificate may be one that the kubelet has rotated to.
+    if !has_valid_certificate()? {
+        let key = fs::read_to_string(paths::KUBELET_KEY).map_err(HostError::io("read", paths::KUBELET_KEY))?;
+        let name = format!("kubelet-client-{}.pem", Timestamp::now().strftime("%Y-%m-%d-%H-%M-%S"));
+        let path = Path::new(paths::KUBELET_PKI_DIR).join(name);
+        file::write(&path, format!("{}\n{key}", credentials.certificate.trim_end()), 0o600)?;
+        file::link(paths::KUBELET_CLIENT_PEM, path)?;
+    }
+    file::write(paths::KUBERNETES_CA, &credentials.ca_certificate, 0o644)?;
+    file::write(paths::KUBELET_KUBECONFIG, kubeconfig(node, credentials), 0o600).map(drop)
+}
+
+fn has_valid_certificate() -> Result<bool, HostError> {
+    let validity = file::read(paths::KUBELET_CLIENT_PEM)?.and_then(|pem| pki::validity(pem.as_bytes()).ok());
+    Ok(validity.is_some_and(|validity| validity.contains(&Timestamp::now())))
+}
+
+fn kubeconfig(node: &Name, credentials: &KubeletCredentials) -> String {
+    let ca = STANDARD.encode(&credentials.ca_certificate);
+    let server = serde_json::Value::from(credentials.server.as_str());
+    let pem = paths::KUBELET_CLIENT_PEM;
+    format!(
+        "apiVersion: v1
+kind: Config
+clusters:
+- name: kubernetes
+  cluster:
+    certificate-authority-data: {ca}
+    server: {server}
+contexts:
+- name: system:node:{node}
+  context:
+    cluster: kubernetes
+    user: system:node:{node}
+current-context: system:node:{node}
+users:
+- name: system:node:{node}
+  user:
+    client-certificate: {pem}
+    client-key: {pem}
+"
+    )
+}

@@ -1,0 +1,106 @@
+//! `kubeadm init`, in two parts: what needs no API, and what writes to it.
+
+use std::path::Path;
+
+use futures_util::future::try_join_all;
+use windlass_shared::{
+    digest::Digest,
+    finding::Finding,
+    pki::KubernetesAuthorities,
+    wire::{ControlPlane, ControlPlaneConfig, InitPhase, Phases},
+};
+
+use super::Context;
+use crate::{
+    etcd,
+    host::{self, HostError, file, paths},
+    kubeadm,
+    kubelet::{credentials, unit},
+    state::{Member, Store},
+};
+
+/// What is left: certificates, kubeconfigs, manifests and the kubelet's start, in one process.
+const SKIP_PHASES: &str = "--skip-phases=preflight,kubeconfig/kubelet,wait-control-plane,upload-config,upload-certs,\
+                           mark-control-plane,bootstrap-token,kubelet-finalize,addon,show-join-command";
+/// Otherwise kubeadm would print a join token.
+const NO_TOKEN: &str = "--skip-token-print";
+
+pub async fn start(store: &Store, member: &Member, wanted: ControlPlane, context: &Context) -> Result<(), Finding> {
+    let membership = member.membership.clone();
+    let may_bootstrap = wanted.may_bootstrap_etcd && !etcd::is_sealed(member);
+    if !may_bootstrap {
+        etcd::require_log(&membership.etcd_dir)?;
+    }
+    let digest = Digest::of(&wanted.config);
+    let leaves_are_good = member.control_plane.as_ref() == Some(&digest);
+    store.update_member(|member| (member.control_plane, member.kubelet_started_early) = (None, true)).await?;
+
+    context.progress("writing certificates and manifests");
+    let write_inputs = host::blocking(move || -> Result<(), Finding> {
+        if may_bootstrap {
+            etcd::allow_bootstrap()?;
+        } else {
+            etcd::seal(&membership.etcd_dir)?;
+        }
+        if !leaves_are_good {
+            remove_leaves()?;
+        }
+        write_authorities(&wanted.authorities)?;
+        credentials::write(&membership.node, &wanted.credentials)?;
+        Ok(write_config(&wanted.config)?)
+    });
+    let (written, enabled) = tokio::join!(write_inputs, unit::enable());
+    written?;
+    enabled?;
+
+    context.unless_superseded(kubeadm::run("init", &["--config", paths::KUBEADM_LOCAL, SKIP_PHASES])).await?;
+    kubeadm::sync_files().await?;
+    Ok(store.update_member(|member| (member.control_plane, member.joined) = (Some(digest), true)).await?)
+}
+
+pub async fn init(config: ControlPlaneConfig, phases: &Phases<InitPhase>, context: &Context) -> Result<(), Finding> {
+    host::blocking(move || write_config(&config)).await?;
+    match phases {
+        Phases::Whole => {
+            // The skipped phases would stumble over what `start` has brought up.
+            let options = ["--config", paths::KUBEADM_LOCAL, NO_TOKEN, "--skip-phases=preflight,kubeconfig/kubelet"];
+            context.unless_superseded(kubeadm::run("init", &options)).await?;
+            Ok(kubeadm::sync_files().await?)
+        }
+        Phases::Only(phases) => {
+            context.unless_superseded(try_join_all(phases.iter().copied().map(init_phase))).await.map(drop)
+        }
+    }
+}
+
+async fn init_phase(phase: InitPhase) -> Result<(), Finding> {
+    let mut options = vec!["--config", paths::KUBEADM_PUBLISHED];
+    options.extend((phase == InitPhase::BootstrapToken).then_some(NO_TOKEN));
+    kubeadm::run(&format!("init phase {phase}"), &options).await
+}
+
+fn write_config(config: &ControlPlaneConfig) -> Result<(), HostError> {
+    kubeadm::write_patches(Path::new(paths::PATCHES_DIR), config)?;
+    file::write(paths::KUBEADM_LOCAL, config.local.expose(), 0o600)?;
+    file::write(paths::KUBEADM_PUBLISHED, config.published.expose(), 0o600).map(drop)
+}
+
+/// kubeadm keeps what it finds, and gives up on a file that is cut short or names other addresses.
+fn remove_leaves() -> Result<(), HostError> {
+    let pairs = kubeadm::LEAVES.into_iter().flat_map(kubeadm::pair).map(|name| Path::new(paths::PKI_DIR).join(name));
+    let kubeconfigs = kubeadm::CONTROL_PLANE_KUBECONFIGS.map(|name| Path::new(paths::KUBERNETES_DIR).join(name));
+    pairs.chain(kubeconfigs).try_for_each(|path| file::remove(path).map(drop))
+}
+
+fn write_authorities(authorities: &KubernetesAuthorities) -> Result<(), HostError> {
+    let KubernetesAuthorities { cluster, front_proxy, etcd, service_account } = authorities;
+    let pki = Path::new(paths::PKI_DIR);
+    for (name, authority) in kubeadm::AUTHORITIES.into_iter().zip([cluster, front_proxy, etcd]) {
+        let [certificate, key] = kubeadm::pair(name);
+        file::write(pki.join(key), authority.key.pem(), 0o600)?;
+        file::write(pki.join(certificate), &authority.certificate, 0o644)?;
+    }
+    let [private, public] = kubeadm::SERVICE_ACCOUNT_KEYS;
+    file::write(pki.join(private), service_account.pem(), 0o600)?;
+    file::write(pki.join(public), service_account.public_key_pem()?, 0o600).map(drop)
+}

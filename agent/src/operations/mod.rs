@@ -1,0 +1,76 @@
+//! Runs operations: each in a task that outlives its connection, and changes one at a time.
+
+mod claim;
+mod configure_kubelet;
+mod context;
+mod control_plane;
+mod gate;
+mod join;
+mod reset;
+mod wait;
+
+use tokio::sync::mpsc;
+use windlass_shared::{
+    finding::Finding,
+    wire::{Event, Operation, Outcome, Request},
+};
+
+pub use self::{context::Context, gate::Gate, reset::reset_locally};
+use crate::{host, kubelet::credentials, network, probe, runtime};
+
+/// Answers with the operation's events, of which the last is `Done` or `Failed`.
+pub async fn start(gate: &Gate, request: Request) -> Result<mpsc::UnboundedReceiver<Event>, Finding> {
+    gate.admit(&request.hold).await?;
+    let (context, events) = Context::new(request.hold.epoch, gate.store().watch_epoch());
+    let gate = gate.clone();
+    tokio::spawn(async move {
+        let name: &str = (&request.operation).into();
+        tracing::info!("{name} begins, in epoch {}", request.hold.epoch.0);
+        context.send(match run(&gate, request, &context).await {
+            Ok(outcome) => {
+                tracing::info!("{name} is done");
+                Event::Done(outcome)
+            }
+            Err(finding) => {
+                tracing::warn!("{name} failed: {finding}");
+                Event::Failed(finding)
+            }
+        });
+    });
+    Ok(events)
+}
+
+async fn run(gate: &Gate, Request { hold, operation }: Request, context: &Context) -> Result<Outcome, Finding> {
+    probe::release();
+    let store = gate.store();
+    let _turn = match operation {
+        Operation::WaitForApi | Operation::WaitForNode(_) => gate.pass(&hold).await.map(|()| None)?,
+        _ => Some(gate.turn(&hold).await?),
+    };
+    let member = gate.member();
+    match operation {
+        Operation::Claim(membership) => claim::claim(store, &hold, membership).await?,
+        Operation::PrepareRuntime(needs) => {
+            context.unless_superseded(runtime::prepare(&needs, &member?.membership, context)).await?;
+        }
+        Operation::SetUpNetwork(topology) => network::apply(&member?.membership, &topology).await?,
+        Operation::ConfigureKubelet(settings) => {
+            configure_kubelet::configure(store, &member?, settings, context).await?
+        }
+        Operation::MakeKubeletKey => {
+            member?;
+            return Ok(Outcome::KubeletKey(host::blocking(credentials::make_key).await?));
+        }
+        Operation::StartControlPlane(wanted) => control_plane::start(store, &member?, *wanted, context).await?,
+        Operation::WaitForApi => return wait::for_api(gate, &hold, &member?, context).await,
+        Operation::Init { config, phases } => {
+            member?;
+            control_plane::init(*config, &phases, context).await?;
+        }
+        Operation::Join(wanted) => join::join(store, &member?, *wanted, context).await?,
+        Operation::StartKubelet => join::start_kubelet(&member?, context).await?,
+        Operation::WaitForNode(dns) => wait::for_node(&member?.membership, dns, context).await?,
+        Operation::Reset => reset::reset(store, context).await?,
+    }
+    Ok(Outcome::Nothing)
+}

@@ -1,0 +1,110 @@
+//! The agent as a service: its socket, its watchdog and its mutual TLS endpoint.
+
+mod connection;
+mod handshakes;
+mod routes;
+
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use listenfd::ListenFd;
+use sd_notify::NotifyState;
+use socket2::{Domain, Socket, Type};
+use tokio::net::TcpListener;
+use windlass_shared::{finding::Finding, wire::AGENT_PORT};
+
+use self::handshakes::Handshakes;
+use crate::{
+    host::{HostError, paths},
+    identity::{self, Identity},
+    observe::Observer,
+    operations::Gate,
+    state::Store,
+};
+
+const BACKLOG: i32 = 1024;
+/// Out of descriptors, `accept` fails at once until one is closed.
+const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+
+struct Agent {
+    identity: Identity,
+    gate: Gate,
+    observer: Observer,
+}
+
+/// Serves until the process is ended, which is safe at any moment.
+pub async fn serve() -> Result<(), Finding> {
+    let listener = listen().map_err(HostError::io("listen on port", AGENT_PORT.to_string()))?;
+    let key = identity::key()?;
+    let store = Store::open(paths::STATE)?;
+    let gate = Gate::new(store.clone());
+    let identity = Identity::load(store, key).await?;
+    let agent = Arc::new(Agent { identity, observer: Observer::new(gate.clone()), gate });
+    let router = routes::router(agent.clone());
+
+    let warming = agent.clone();
+    tokio::spawn(async move { warming.observer.versions().await });
+    tokio::spawn(feed_watchdog());
+    notify(NotifyState::Ready);
+
+    let mut handshakes = Handshakes::default();
+    loop {
+        match listener.accept().await {
+            Ok((stream, peer)) => {
+                // This fails only for a connection that is already gone.
+                let _ = stream.set_nodelay(true);
+                let handshake = connection::accept(stream, agent.identity.tls(), router.clone());
+                handshakes.begin(peer.ip(), async move {
+                    if let Err(error) = handshake.await {
+                        tracing::debug!("refused {peer}: {error}");
+                    }
+                });
+            }
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
+            }
+        }
+    }
+}
+
+fn listen() -> io::Result<TcpListener> {
+    let listener = match ListenFd::from_env().take_tcp_listener(0)? {
+        Some(handed_on) => handed_on,
+        // A kernel may have been booted without IPv6.
+        None => bind((Ipv6Addr::UNSPECIFIED, AGENT_PORT).into())
+            .or_else(|_| bind((Ipv4Addr::UNSPECIFIED, AGENT_PORT).into()))?,
+    };
+    listener.set_nonblocking(true)?;
+    TcpListener::from_std(listener)
+}
+
+fn bind(address: SocketAddr) -> io::Result<std::net::TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
+}
+
+/// Runs on the thread that serves, so a stuck server goes unfed.
+async fn feed_watchdog() {
+    let Some(limit) = sd_notify::watchdog_enabled() else { return };
+    loop {
+        notify(NotifyState::Watchdog);
+        tokio::time::sleep(limit / 3).await;
+    }
+}
+
+fn notify(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!("cannot notify systemd: {error}");
+    }
+}
