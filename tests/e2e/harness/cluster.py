@@ -88,6 +88,16 @@ class Cluster:
     def node_names(self) -> list[str]:
         return [node["metadata"]["name"] for node in self.get("nodes")["items"]]
 
+    def readiness(self, control_plane: Host) -> dict[str, tuple[str, str]]:
+        """Each node's Ready status, and when it last changed, as that control plane tells it."""
+        nodes = json.loads(control_plane.sh("kubectl --request-timeout=10s get nodes -o json"))["items"]
+        return {
+            node["metadata"]["name"]: (condition["status"], condition["lastTransitionTime"])
+            for node in nodes
+            for condition in node["status"].get("conditions", [])
+            if condition["type"] == "Ready"
+        }
+
     def kubelet_config(self, host: Host) -> dict:
         """The settings that the running kubelet says it has."""
         path = f"/api/v1/nodes/{host.name}/proxy/configz"

@@ -25,9 +25,13 @@ def lab(*arguments: object, **options):
 def join_network() -> None:
     """Moves this thread, and all it starts, to the lab's network, from which nothing else can be reached."""
     lab("net", "true")
-    with open("/run/netns/lab") as namespace:
+    enter_network("lab")
+
+
+def enter_network(name: str) -> None:
+    with open(f"/run/netns/{name}") as namespace:
         if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), CLONE_NEWNET) != 0:
-            raise OSError(ctypes.get_errno(), "cannot join the lab's network")
+            raise OSError(ctypes.get_errno(), f"cannot enter the network {name}")
 
 
 @dataclass(frozen=True)
