@@ -1,6 +1,9 @@
 //! The agent's key, its certificate, and the controller that it trusts.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use rustls::ServerConfig;
 use tokio::sync::{Mutex, watch};
@@ -33,6 +36,7 @@ pub fn key_at(path: impl AsRef<Path>) -> Result<PrivateKey, HostError> {
 }
 
 pub struct Identity {
+    root: PathBuf,
     store: Store,
     controller_ca: String,
     key: PrivateKey,
@@ -60,9 +64,9 @@ impl Presented {
 }
 
 impl Identity {
-    pub async fn load(store: Store, key: PrivateKey) -> Result<Self, HostError> {
-        let path = paths::CONTROLLER_CA;
-        let controller_ca = std::fs::read_to_string(path).map_err(HostError::io("read", path))?;
+    pub async fn load(root: &Path, store: Store, key: PrivateKey) -> Result<Self, HostError> {
+        let path = paths::under(root, paths::CONTROLLER_CA);
+        let controller_ca = std::fs::read_to_string(&path).map_err(HostError::io("read", &path))?;
         let controller = Some(Digest::of_bytes(controller_ca.trim().as_bytes()));
         store
             .update(|state| {
@@ -72,13 +76,14 @@ impl Identity {
                 }
             })
             .await?;
-        let issued = store.get().host.zip(file::read(paths::AGENT_CERTIFICATE)?);
+        let issued = store.get().host.zip(file::read(paths::under(root, paths::AGENT_CERTIFICATE))?);
         let enrolment = issued.map(|(host, certificate)| Enrolment { host, certificate });
         let presented = Presented::new(&controller_ca, &key, enrolment.as_ref()).or_else(|error| {
             tracing::warn!("the agent's certificate is of no use, so it waits to be enrolled again: {error}");
             Presented::new(&controller_ca, &key, None)
         })?;
-        Ok(Self { store, controller_ca, key, presented: watch::Sender::new(presented), enrolling: Mutex::default() })
+        let presented = watch::Sender::new(presented);
+        Ok(Self { root: root.to_owned(), store, controller_ca, key, presented, enrolling: Mutex::default() })
     }
 
     pub fn tls(&self) -> Arc<ServerConfig> {
@@ -91,7 +96,7 @@ impl Identity {
 
     pub fn offer(&self, channel: &ChannelBinding) -> Result<EnrolmentOffer, HostError> {
         let key = self.key.public_key()?;
-        let token = file::read(paths::TOKEN)?.and_then(|text| text.parse::<Token>().ok());
+        let token = file::read(paths::under(&self.root, paths::TOKEN))?.and_then(|text| text.parse::<Token>().ok());
         Ok(EnrolmentOffer { proof: token.map(|token| token.prove(&key, channel)), key })
     }
 
@@ -100,10 +105,11 @@ impl Identity {
         let _enrolling = self.enrolling.lock().await;
         let presented = Presented::new(&self.controller_ca, &self.key, Some(&enrolment))?;
         let Enrolment { host, certificate } = enrolment;
-        host::blocking(|| file::write(paths::AGENT_CERTIFICATE, certificate, 0o644)).await?;
+        let [issued, token] = [paths::AGENT_CERTIFICATE, paths::TOKEN].map(|path| paths::under(&self.root, path));
+        host::blocking(|| file::write(issued, certificate, 0o644)).await?;
         self.store.update(|state| state.host = Some(host)).await?;
         self.presented.send_replace(presented);
-        host::blocking(|| file::remove(paths::TOKEN)).await?;
+        host::blocking(|| file::remove(token)).await?;
         Ok(())
     }
 }

@@ -4,6 +4,7 @@ pub mod digest;
 pub mod finding;
 pub mod name;
 pub mod pki;
+pub mod redact;
 pub mod secret;
 pub mod spec;
 pub mod version;

@@ -1,5 +1,7 @@
 //! Where things are on a host.
 
+use std::path::{Path, PathBuf};
+
 pub const CONFIG_DIR: &str = "/etc/windlass";
 /// The controller's CA.
 pub const CONTROLLER_CA: &str = "/etc/windlass/ca.crt";
@@ -38,3 +40,8 @@ pub const KUBELET_OWN_CONFIG: &str = "/etc/windlass/kubelet.conf.d/50-windlass.c
 
 pub const POD_LOGS_DIR: &str = "/var/log/pods";
 pub const CONTAINER_LOGS_DIR: &str = "/var/log/containers";
+
+/// One of these paths, on a host whose root folder is `root`.
+pub fn under(root: &Path, path: &str) -> PathBuf {
+    root.join(path.trim_start_matches('/'))
+}

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, OwnedMutexGuard, OwnedRwLockReadGuard, RwLock};
+use tokio::sync::{Mutex, OwnedMutexGuard, OwnedRwLockReadGuard, RwLock, watch};
 use windlass_shared::{
     finding::{Code, Finding},
     wire::Hold,
@@ -18,19 +18,19 @@ pub struct Gate {
     turn: Arc<Mutex<()>>,
     /// Writes to the Kubernetes API run side by side, and only a fence waits for them.
     api_writes: Arc<RwLock<()>>,
-    /// Every change that is running or queued holds a clone.
-    changes: Arc<Arc<()>>,
+    /// Every change that is running or queued holds a receiver.
+    changes: watch::Sender<()>,
 }
 
 /// The right to change the host, until it is dropped.
 pub struct Turn {
     _lock: OwnedMutexGuard<()>,
-    _change: Arc<()>,
+    _change: watch::Receiver<()>,
 }
 
 impl Gate {
     pub fn new(store: Store) -> Self {
-        Self { store, turn: Arc::default(), api_writes: Arc::default(), changes: Arc::default() }
+        Self { store, turn: Arc::default(), api_writes: Arc::default(), changes: watch::Sender::new(()) }
     }
 
     pub fn store(&self) -> &Store {
@@ -38,7 +38,7 @@ impl Gate {
     }
 
     pub fn is_busy(&self) -> bool {
-        Arc::strong_count(&*self.changes) > 1
+        self.changes.receiver_count() > 0
     }
 
     pub fn member(&self) -> Result<Member, Finding> {
@@ -66,7 +66,7 @@ impl Gate {
     }
 
     pub async fn turn(&self, hold: &Hold) -> Result<Turn, Finding> {
-        let change = Arc::clone(&*self.changes);
+        let change = self.changes.subscribe();
         let lock = self.turn.clone().lock_owned().await;
         check(&self.store.get(), hold)?;
         Ok(Turn { _lock: lock, _change: change })

@@ -9,24 +9,30 @@ mod join;
 mod reset;
 mod wait;
 
+use std::sync::Arc;
+
 use tokio::sync::mpsc;
 use windlass_shared::{
     finding::Finding,
-    wire::{Event, Operation, Outcome, Request},
+    wire::{Event, Hold, Operation, Outcome, Request},
 };
 
 pub use self::{context::Context, gate::Gate, reset::reset_locally};
-use crate::{host, kubelet::credentials, network, probe, runtime};
+use crate::{host, kubelet::credentials, network, probe, runtime, server::Machine};
 
 /// Answers with the operation's events, of which the last is `Done` or `Failed`.
-pub async fn start(gate: &Gate, request: Request) -> Result<mpsc::UnboundedReceiver<Event>, Finding> {
+pub async fn start(
+    gate: &Gate,
+    machine: Arc<impl Machine>,
+    request: Request,
+) -> Result<mpsc::UnboundedReceiver<Event>, Finding> {
     gate.admit(&request.hold).await?;
     let (context, events) = Context::new(request.hold.epoch, gate.store().watch_epoch());
     let gate = gate.clone();
     tokio::spawn(async move {
         let name: &str = (&request.operation).into();
         tracing::info!("{name} begins, in epoch {}", request.hold.epoch.0);
-        context.send(match run(&gate, request, &context).await {
+        context.send(match run(&gate, &*machine, request, &context).await {
             Ok(outcome) => {
                 tracing::info!("{name} is done");
                 Event::Done(outcome)
@@ -40,16 +46,27 @@ pub async fn start(gate: &Gate, request: Request) -> Result<mpsc::UnboundedRecei
     Ok(events)
 }
 
-async fn run(gate: &Gate, Request { hold, operation }: Request, context: &Context) -> Result<Outcome, Finding> {
-    probe::release();
-    let store = gate.store();
+async fn run(gate: &Gate, machine: &impl Machine, request: Request, context: &Context) -> Result<Outcome, Finding> {
+    let Request { hold, operation } = request;
     let _turn = match operation {
         Operation::WaitForApi | Operation::WaitForNode(_) => gate.pass(&hold).await.map(|()| None)?,
         _ => Some(gate.turn(&hold).await?),
     };
+    machine.perform(&hold, operation, context).await
+}
+
+/// Does it on this host. The caller has the operation's turn.
+pub(crate) async fn perform(
+    gate: &Gate,
+    hold: &Hold,
+    operation: Operation,
+    context: &Context,
+) -> Result<Outcome, Finding> {
+    probe::release().await;
+    let store = gate.store();
     let member = gate.member();
     match operation {
-        Operation::Claim(membership) => claim::claim(store, &hold, membership).await?,
+        Operation::Claim(membership) => claim::claim(store, hold, membership).await?,
         Operation::PrepareRuntime(needs) => {
             context.unless_superseded(runtime::prepare(&needs, &member?.membership, context)).await?;
         }
@@ -62,7 +79,7 @@ async fn run(gate: &Gate, Request { hold, operation }: Request, context: &Contex
             return Ok(Outcome::KubeletKey(host::blocking(credentials::make_key).await?));
         }
         Operation::StartControlPlane(wanted) => control_plane::start(store, &member?, *wanted, context).await?,
-        Operation::WaitForApi => return wait::for_api(gate, &hold, &member?, context).await,
+        Operation::WaitForApi => return wait::for_api(gate, hold, &member?, context).await,
         Operation::Init { config, phases } => {
             member?;
             control_plane::init(*config, &phases, context).await?;

@@ -2,11 +2,13 @@
 
 mod connection;
 mod handshakes;
+mod machine;
 mod routes;
 
 use std::{
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::Path,
     sync::Arc,
     time::Duration,
 };
@@ -17,7 +19,8 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
 use windlass_shared::{finding::Finding, wire::AGENT_PORT};
 
-use self::handshakes::Handshakes;
+pub use self::machine::Machine;
+use self::{handshakes::Handshakes, machine::Local};
 use crate::{
     host::{HostError, paths},
     identity::{self, Identity},
@@ -30,10 +33,10 @@ const BACKLOG: i32 = 1024;
 /// Out of descriptors, `accept` fails at once until one is closed.
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
-struct Agent {
-    identity: Identity,
-    gate: Gate,
-    observer: Observer,
+pub struct Agent<M> {
+    pub identity: Identity,
+    pub gate: Gate,
+    pub machine: Arc<M>,
 }
 
 /// Serves until the process is ended, which is safe at any moment.
@@ -42,31 +45,40 @@ pub async fn serve() -> Result<(), Finding> {
     let key = identity::key()?;
     let store = Store::open(paths::STATE)?;
     let gate = Gate::new(store.clone());
-    let identity = Identity::load(store, key).await?;
-    let agent = Arc::new(Agent { identity, observer: Observer::new(gate.clone()), gate });
-    let router = routes::router(agent.clone());
+    let identity = Identity::load(Path::new("/"), store, key).await?;
+    let machine = Arc::new(Local { observer: Observer::new(gate.clone()), gate: gate.clone() });
 
-    let warming = agent.clone();
+    let warming = machine.clone();
     tokio::spawn(async move { warming.observer.versions().await });
     tokio::spawn(feed_watchdog());
     notify(NotifyState::Ready);
 
-    let mut handshakes = Handshakes::default();
-    loop {
-        match listener.accept().await {
-            Ok((stream, peer)) => {
-                // This fails only for a connection that is already gone.
-                let _ = stream.set_nodelay(true);
-                let handshake = connection::accept(stream, agent.identity.tls(), router.clone());
-                handshakes.begin(peer.ip(), async move {
-                    if let Err(error) = handshake.await {
-                        tracing::debug!("refused {peer}: {error}");
-                    }
-                });
-            }
-            Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
+    Agent { identity, gate, machine }.serve(listener).await;
+    Ok(())
+}
+
+impl<M: Machine> Agent<M> {
+    /// Never returns.
+    pub async fn serve(self, listener: TcpListener) {
+        let agent = Arc::new(self);
+        let router = routes::router(agent.clone());
+        let mut handshakes = Handshakes::default();
+        loop {
+            match listener.accept().await {
+                Ok((stream, peer)) => {
+                    // This fails only for a connection that is already gone.
+                    let _ = stream.set_nodelay(true);
+                    let handshake = connection::accept(stream, agent.identity.tls(), router.clone());
+                    handshakes.begin(peer.ip(), async move {
+                        if let Err(error) = handshake.await {
+                            tracing::debug!("refused {peer}: {error}");
+                        }
+                    });
+                }
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
+                }
             }
         }
     }

@@ -20,47 +20,50 @@ use windlass_shared::{
     },
 };
 
-use super::Agent;
-use crate::{diagnosis, kube, logs, operations};
+use super::{Agent, Machine};
+use crate::{logs, operations};
 
 const JSON: &str = "application/json";
 const MAX_REJECTION_BYTES: usize = 64 << 10;
 
-type Shared = State<Arc<Agent>>;
+type Shared<M> = State<Arc<Agent<M>>>;
 
-pub fn router(agent: Arc<Agent>) -> Router {
+pub fn router(agent: Arc<Agent<impl Machine>>) -> Router {
+    let examinations = agent.machine.examinations();
     Router::new()
         .route(path::ENROLMENT, get(offer).put(enrol))
         .route(path::OBSERVATION, get(observe))
         .route(path::FENCE, post(fence))
         .route(path::OPERATIONS, post(operate))
-        .route(path::LOGS, get(tail))
         .route(path::KUBE, post(call_api))
         .with_state(agent)
-        .merge(diagnosis::routes())
+        .merge(examinations)
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
         .layer(map_response(explain_rejection))
 }
 
-async fn offer(State(agent): Shared, channel: Extension<ChannelBinding>) -> Result<Json<EnrolmentOffer>, Refusal> {
+async fn offer(
+    State(agent): Shared<impl Machine>,
+    channel: Extension<ChannelBinding>,
+) -> Result<Json<EnrolmentOffer>, Refusal> {
     Ok(Json(agent.identity.offer(&channel)?))
 }
 
-async fn enrol(State(agent): Shared, Json(enrolment): Json<Enrolment>) -> Result<Json<()>, Refusal> {
+async fn enrol(State(agent): Shared<impl Machine>, Json(enrolment): Json<Enrolment>) -> Result<Json<()>, Refusal> {
     Ok(Json(to_the_end(async move { agent.identity.enrol(enrolment).await }).await?))
 }
 
-async fn observe(State(agent): Shared) -> Result<Json<Observation>, Refusal> {
-    Ok(Json(agent.observer.observe(agent.identity.enrolled()).await?))
+async fn observe(State(agent): Shared<impl Machine>) -> Result<Json<Observation>, Refusal> {
+    Ok(Json(agent.machine.observe(agent.identity.enrolled()).await?))
 }
 
-async fn fence(agent: Shared, Json(hold): Json<Hold>) -> Result<Json<Observation>, Refusal> {
+async fn fence(agent: Shared<impl Machine>, Json(hold): Json<Hold>) -> Result<Json<Observation>, Refusal> {
     agent.gate.fence(&hold).await?;
     observe(agent).await
 }
 
-async fn operate(State(agent): Shared, Json(request): Json<Request>) -> Result<Response, Refusal> {
-    let mut events = operations::start(&agent.gate, request).await?;
+async fn operate(State(agent): Shared<impl Machine>, Json(request): Json<Request>) -> Result<Response, Refusal> {
+    let mut events = operations::start(&agent.gate, agent.machine.clone(), request).await?;
     let lines = futures_util::stream::poll_fn(move |waker| {
         let line = |event| serde_json::to_string(&event).expect("events have string keys") + "\n";
         events.poll_recv(waker).map(|event| event.map(line).map(Ok::<_, Infallible>))
@@ -68,19 +71,18 @@ async fn operate(State(agent): Shared, Json(request): Json<Request>) -> Result<R
     Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
 }
 
-async fn tail(Query(query): Query<LogQuery>) -> Result<Json<Vec<String>>, Refusal> {
+pub(super) async fn tail(Query(query): Query<LogQuery>) -> Result<Json<Vec<String>>, Refusal> {
     Ok(Json(logs::tail(query.source, query.lines).await?))
 }
 
-async fn call_api(State(agent): Shared, Json(request): Json<KubeRequest>) -> Result<Response, Refusal> {
+async fn call_api(State(agent): Shared<impl Machine>, Json(request): Json<KubeRequest>) -> Result<Response, Refusal> {
     to_the_end(async move {
         let _write = match (request.verb, &request.hold) {
             (KubeVerb::Get, _) => None,
             (_, Some(hold)) => Some(agent.gate.api_write(hold).await?),
             (_, None) => return Err(not_understood("a write to the API needs a hold").into()),
         };
-        let client = kube::Client::local_admin(&agent.gate.member()?.membership)?;
-        let (status, body) = client.call(request.verb, &request.path, request.body.as_ref()).await?;
+        let (status, body) = agent.machine.call_api(&request).await?;
         Ok(([(KUBE_STATUS_HEADER, status.to_string())], body).into_response())
     })
     .await
@@ -91,7 +93,7 @@ async fn to_the_end<T: Send + 'static>(work: impl Future<Output = T> + Send + 's
     tokio::spawn(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }
 
-struct Refusal(Finding);
+pub(super) struct Refusal(Finding);
 
 impl<Cause: Into<Finding>> From<Cause> for Refusal {
     fn from(cause: Cause) -> Self {

@@ -73,21 +73,81 @@ codes! {
     DropInConflict: "A kubelet drop-in of that name exists, and windlass did not write it."
         => "Give the drop-in another name in the cluster file, or remove the host's file.",
 
+    // What a host lacks
+    ClockSkew: "A host's clock is far from the others', so certificates are not valid there."
+        => "Synchronise the clocks, for example with `timedatectl set-ntp true`.",
+    DiskFull: "A file system that the node needs has too little room."
+        => "Free space on it, or enlarge it.",
+    HostTooSmall: "The host has too little memory or too few CPUs for its role."
+        => "Use a larger host, or stop what else runs on it.",
+    CgroupsUnusable: "The host's cgroups are not as the kubelet needs them."
+        => "Boot with `systemd.unified_cgroup_hierarchy=1`, and with no `cgroup_disable=`.",
+    SwapOn: "Swap is on, and the kubelet is set to refuse that."
+        => "Run `swapoff -a` and remove it from `/etc/fstab`, or set the kubelet's `failSwapOn: false`.",
+    PortInUse: "Another program listens on a port that Kubernetes needs."
+        => "Stop that program, or move it to another port.",
+    ResolverUnusable: "The resolver file that the kubelet gives to pods is missing, or makes CoreDNS ask itself."
+        => "Set the kubelet's `resolvConf` to a file that names a DNS server that pods can reach.",
+    ProxyNotBypassed: "An HTTP proxy is set, and traffic within the cluster is not exempt from it."
+        => "Add the nodes' addresses and the pod and service subnets to `NO_PROXY`.",
+    CniConflict: "Another network's CNI configuration takes precedence over windlass's."
+        => "Move the file out of `/etc/cni/net.d`.",
+    FileNotMounted: "A control-plane flag names a host file that its pod cannot see."
+        => "Add the file to the component's `extraVolumes` in the ClusterConfiguration.",
+    PortBlocked: "A node cannot connect to a port of another node."
+        => "Let the port through the hosts' firewalls and security groups.",
+    MtuBlackHole: "Small packets pass between two nodes, and full-size ones vanish."
+        => "Lower the interfaces' MTU to what the path carries, or let ICMP's `packet too big` through.",
+    ForwardingBlocked: "The host drops the packets that it should forward for pods."
+        => "Accept the pod subnet in the firewall's forward chain, and keep IP forwarding on.",
+    NetworkDrifted: "Something has changed the routes, rules or files of a node's network."
+        => "Run `windlass apply`, which puts them back.",
+    KubeletUnitBroken: "The kubelet's unit is masked or missing, or lacks kubeadm's drop-in."
+        => "Install the kubelet and kubeadm packages, and run `systemctl unmask kubelet`.",
+
     // Components, deepest first
     RuntimeDown: "The container runtime does not answer." => "See `journalctl -u containerd`, and start it.",
+    RuntimeBroken: "The container runtime answers, but cannot run containers."
+        => "Correct what the quoted lines name, in runc or in `/etc/containerd/config.toml`.",
+    RuntimeRepaired: "Windlass started containerd, or changed its configuration."
+        => "Nothing. Make the same change in whatever builds the host.",
+    CertificateExpired: "A certificate of the node has expired, or is not valid yet."
+        => "Run `kubeadm certs renew all` on the node, then restart its control-plane pods.",
     ImagePullFailed: "An image could not be pulled."
         => "Make the registry reachable from the host, load the image, or set `imageRepository`.",
     KubeletChangeRolledBack: "New kubelet settings stopped the kubelet from starting, so the old ones are back."
         => "Correct the `kubelet` settings in the cluster file.",
     KubeletFailed: "The kubelet exits or cannot be started." => "Correct what the quoted lines name.",
+    ManifestMissing: "A control plane has lost the manifest of a static pod, or it cannot be read."
+        => "Put the file back in `/etc/kubernetes/manifests`, or run `windlass apply`.",
+    SandboxFailed: "The runtime cannot set up a pod."
+        => "Correct what the quoted lines name.",
+    EtcdSplit: "The control planes' etcd members belong to different clusters."
+        => "Decide which data to keep, and restore all members from one snapshot of it.",
+    EtcdFailed: "etcd exits or is not healthy."
+        => "Correct what the quoted lines name. `windlass logs NAME NODE etcd` shows more.",
+    ApiServerFailed: "The API server exits or cannot be started."
+        => "Correct what the quoted lines name. `windlass logs NAME NODE kube-apiserver` shows more.",
     KubeadmFailed: "kubeadm ended with an error." => "Correct what the quoted lines name.",
     ApiServerNotReady: "An API server does not pass `/readyz`." => "See `windlass logs NAME NODE kube-apiserver`.",
+    ControllerFailed: "The controller manager or the scheduler exits or cannot be started."
+        => "Correct what the quoted lines name, usually in the ClusterConfiguration.",
     KubernetesRefused: "The Kubernetes API refused a request." => "Correct what its answer names.",
+    KubeProxyFailed: "kube-proxy exits or cannot be started."
+        => "Correct what the quoted lines name, usually in the KubeProxyConfiguration.",
+    CoreDnsFailed: "CoreDNS exits or is not ready."
+        => "Correct what the quoted lines name, usually in the ConfigMap `coredns` of kube-system.",
+    SystemPodFailed: "Another pod of kube-system exits or cannot be started."
+        => "Correct what the quoted lines name.",
     NodeNotReady: "A node is not Ready." => "See `windlass logs NAME NODE kubelet`.",
+    PodUnschedulable: "No node takes a pod that the cluster needs."
+        => "Remove the taint or free the resources that the scheduler names.",
     DnsNotAnswering: "Cluster DNS does not answer on a node." => "See `windlass logs NAME NODE coredns`.",
     DrainBlocked: "A pod cannot be evicted." => "Make room for it elsewhere, or change its disruption budget.",
 
     // The rest
+    CertificateEndsSoon: "A certificate of the node ends within 30 days."
+        => "Run `kubeadm certs renew all` on the node, then restart its control-plane pods.",
     CleanUpIncomplete: "Something of the cluster is still on a host." => "Free it, then run the command again.",
     HostForgotten: "A host was dropped without being wiped."
         => "Destroy it, or run `windlass-agent reset` on it: it still holds the cluster's credentials.",

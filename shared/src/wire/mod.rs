@@ -2,12 +2,13 @@
 //!
 //! A request that is refused as a whole gets a 4xx or 5xx status and a [`Finding`](crate::finding::Finding).
 
+mod diagnosis;
 mod observation;
 mod operation;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{observation::*, operation::*};
+pub use self::{diagnosis::*, observation::*, operation::*};
 use crate::{
     name::{ClusterId, HostId},
     pki::PublicKey,
@@ -38,6 +39,14 @@ pub mod path {
     /// POST a [`KubeRequest`](super::KubeRequest) to a control plane. Status 200 carries the API server's body,
     /// and its status in the header [`KUBE_STATUS_HEADER`](super::KUBE_STATUS_HEADER).
     pub const KUBE: &str = "/v1/kube";
+    /// POST a [`HostCheck`](super::HostCheck): a list of findings. The host then listens for probes.
+    pub const CHECKS: &str = "/v1/checks";
+    /// POST socket addresses: a [`ProbeResult`](super::ProbeResult) for each. An empty list ends the listening.
+    pub const PROBES: &str = "/v1/probes";
+    /// POST a [`DnsProbe`](super::DnsProbe) or `null`: a list of findings.
+    pub const DOCTOR: &str = "/v1/doctor";
+    /// GET: texts for a support archive by file name, with secrets removed.
+    pub const BUNDLE: &str = "/v1/bundle";
 }
 
 pub const KUBE_STATUS_HEADER: &str = "kube-status";
@@ -104,8 +113,19 @@ pub struct LogQuery {
     pub lines: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[derive(strum::Display, strum::EnumString, strum::VariantNames, strum::VariantArray)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+    strum::VariantArray,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum LogSource {

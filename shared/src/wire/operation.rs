@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::Hold;
+use super::{Hold, RuntimeNeeds};
 use crate::{
     digest::Digest,
     finding::Finding,
@@ -27,6 +27,8 @@ pub struct Request {
 pub enum Operation {
     /// Makes a clean host a member. All that follows needs it, and `Reset` removes only what a member holds.
     Claim(Membership),
+    /// Starts containerd, repairs its configuration, and pulls the images that the node's role needs.
+    PrepareRuntime(RuntimeNeeds),
     /// Forwarding, routes, masquerading, the CNI configuration and the API proxy, now and at every boot.
     SetUpNetwork(Arc<Topology>),
     /// Writes the settings. On a node that has joined, a change restarts the kubelet and is rolled back if that fails.
@@ -37,8 +39,9 @@ pub enum Operation {
     StartControlPlane(Box<ControlPlane>),
     /// Waits for this node's `/readyz`, seals etcd, and answers [`Outcome::ApiReady`].
     WaitForApi,
-    /// Runs `kubeadm init` on a control plane, with the configuration of `StartControlPlane`.
-    Init(Phases<InitPhase>),
+    /// Runs `kubeadm init` on a control plane. `config` may be newer than that of `StartControlPlane`: it replaces the
+    /// stored files and patches, and does not change the digest that the observation reports.
+    Init { config: Box<ControlPlaneConfig>, phases: Phases<InitPhase> },
     /// Runs `kubeadm join` on a worker, which starts the kubelet.
     Join(Box<Join>),
     /// Starts the kubelet of a node that has joined.

@@ -1,0 +1,67 @@
+//! What can be seen on a host before anything is changed. Each file reads its evidence, and judges it in a pure function.
+
+mod kubelet;
+mod mounts;
+mod network;
+mod ports;
+mod programs;
+mod resolver;
+mod resources;
+
+use serde_json::Value;
+use windlass_shared::{
+    finding::{Finding, Severity, rank},
+    wire::{HostCheck, Membership},
+};
+
+pub use self::network::forwarding;
+use super::evidence::cluster::items;
+use crate::host::paths;
+
+pub async fn run(check: &HostCheck) -> Vec<Finding> {
+    let (kubelet, programs, resolver, forwarding) =
+        tokio::join!(kubelet::check(check), programs::check(), resolver::check(check), forwarding());
+    let mut findings = [kubelet, programs, ports::check(check), mounts::check(check)].concat();
+    // A node that runs shows by itself whether these hurt, and must stay open to the change that mends them.
+    let forecasts = [resources::check(check), resolver, forwarding, network::foreign_cni()].concat();
+    findings
+        .extend(forecasts.into_iter().map(|each| if check.started { each.severity(Severity::Warning) } else { each }));
+    rank(findings)
+}
+
+/// The checks that need no cluster file. Only windlass's own nodes are known to need its network.
+pub async fn of_running_node(membership: Option<&Membership>) -> Vec<Finding> {
+    let mut findings = resources::full_disks(membership.map_or(paths::DEFAULT_ETCD_DIR, |member| &member.etcd_dir));
+    if membership.is_some() {
+        let (programs, forwarding) = tokio::join!(programs::check(), forwarding());
+        findings.extend([programs, forwarding, network::foreign_cni()].into_iter().flatten().filter(Finding::is_error));
+    }
+    findings
+}
+
+/// A kubelet setting from its flag, or else from its field in the configuration.
+fn kubelet_setting(check: &HostCheck, flag: &str, field: &str) -> Option<String> {
+    let configured =
+        || check.kubelet.config.get(field).map(|value| value.as_str().map_or(value.to_string(), str::to_owned));
+    check.kubelet.args.get(flag).cloned().or_else(configured)
+}
+
+/// A part of the ClusterConfiguration, by the keys that lead to it.
+fn section<'a>(check: &'a HostCheck, keys: &[&str]) -> &'a Value {
+    let top = keys.first().and_then(|key| check.cluster.get(*key)).unwrap_or(&Value::Null);
+    keys.iter().skip(1).fold(top, |value, key| &value[key])
+}
+
+fn extra_args(component: &Value) -> impl Iterator<Item = (&str, &str)> {
+    items(&component["extraArgs"]).filter_map(|arg| Some((arg["name"].as_str()?, arg["value"].as_str()?)))
+}
+
+#[cfg(test)]
+fn example(cluster: Value) -> HostCheck {
+    serde_json::from_value(serde_json::json!({
+        "role": "control-plane", "node_ips": ["192.0.2.1"], "api_port": 6443, "etcd_dir": "/var/lib/etcd",
+        "version": "1.34.3", "subnets": ["10.244.0.0/16"], "kubelet": {"config": {}, "args": {}, "drop_ins": {}},
+        "cluster": cluster, "started": false, "listen": [],
+    }))
+    .unwrap()
+}

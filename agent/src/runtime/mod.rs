@@ -1,0 +1,115 @@
+//! Makes containerd ready for the kubelet: running, configured to match, and holding the node's images.
+
+mod config;
+mod images;
+
+use std::time::Duration;
+
+use windlass_shared::{
+    finding::{Code, Finding, Severity},
+    wire::{Membership, RuntimeNeeds},
+};
+
+pub use self::config::{CNI_BIN_DIR, CNI_CONF_DIR, CNI_PLUGINS, CONFIG};
+use self::config::{Repair, Wanted};
+use crate::{
+    cri::{CriError, Runtime},
+    diagnosis::runtime_failure,
+    host::{
+        file,
+        systemd::{self, CONTAINERD, systemctl},
+    },
+    operations::Context,
+};
+
+const ORIGINAL: &str = "/etc/containerd/config.toml.before-windlass";
+/// containerd tells systemd that it is ready a moment before its CRI plugin is.
+const START_LIMIT: Duration = Duration::from_secs(15);
+const START_POLL: Duration = Duration::from_millis(50);
+
+pub async fn prepare(needs: &RuntimeNeeds, membership: &Membership, context: &Context) -> Result<(), Finding> {
+    let (images, started) = tokio::join!(images::needed(needs, membership.role), start(context));
+    let (images, mut in_force) = (images?, started?);
+    let wanted = Wanted { systemd_cgroup: needs.cgroup_driver == "systemd", sandbox_image: images::sandbox(&images) };
+    let mut made: Vec<Repair> = Vec::new();
+    // Only a CRI plugin that runs shows its other settings, so enabling it can bring a second round.
+    loop {
+        let text = file::read(CONFIG)?;
+        let mut document = config::parse(text.as_deref())?;
+        let repairs = config::repairs(&document, in_force.as_ref(), &wanted, config::holds_plugins);
+        if repairs.is_empty() && in_force.is_none() && made.is_empty() {
+            // The file may have been mended with no restart, by hand or by a run that was cut off.
+            systemctl(&["restart", CONTAINERD]).await?;
+            in_force = settings_in_force().await?;
+            made.push(Repair::EnableCri);
+            continue;
+        }
+        if repairs.is_empty() {
+            break;
+        }
+        if let Some(repair) = repairs.iter().find(|repair| made.contains(repair)) {
+            let summary = format!("containerd ignores {CONFIG}, where windlass {repair}.");
+            return Err(Finding::new(Code::RuntimeBroken, summary)
+                .fix("Make that change in the file that overrides it: see `imports`, and the unit's `--config`."));
+        }
+        context.progress("restarting containerd with a repaired configuration");
+        config::apply(&mut document, &repairs)?;
+        in_force = restart_with(&document.to_string(), text.as_deref()).await?;
+        for repair in &repairs {
+            context.note(repaired(format!("Windlass {repair} in {CONFIG}, and restarted containerd.")));
+        }
+        made.extend(repairs);
+    }
+    let Some(in_force) = in_force else { return Err(runtime_failure(CriError::NotServed).await) };
+    images::pull_missing(&Runtime::connect().await?, &images, &in_force, context).await
+}
+
+fn repaired(summary: impl Into<String>) -> Finding {
+    Finding::new(Code::RuntimeRepaired, summary).severity(Severity::Info)
+}
+
+async fn start(context: &Context) -> Result<Option<serde_json::Value>, Finding> {
+    if Runtime::connect().await.is_err() && !systemd::unit(CONTAINERD).await?.is_active() {
+        context.progress("starting containerd");
+        if let Err(error) = systemctl(&["enable", "--now", CONTAINERD]).await {
+            return Err(runtime_failure(CriError::Connection(error.to_string())).await);
+        }
+        context.note(repaired("containerd was stopped, so windlass started and enabled it."));
+    }
+    settings_in_force().await
+}
+
+/// Absent when containerd runs without its CRI plugin.
+async fn settings_in_force() -> Result<Option<serde_json::Value>, Finding> {
+    let deadline = tokio::time::Instant::now() + START_LIMIT;
+    loop {
+        match async { Runtime::connect().await?.config().await }.await {
+            Ok(settings) => return Ok(Some(settings)),
+            Err(CriError::NotServed) => return Ok(None),
+            Err(error) if tokio::time::Instant::now() >= deadline => return Err(runtime_failure(error).await),
+            Err(_) => tokio::time::sleep(START_POLL).await,
+        }
+    }
+}
+
+/// Puts the old file back if containerd does not start with the new one.
+async fn restart_with(new: &str, old: Option<&str>) -> Result<Option<serde_json::Value>, Finding> {
+    // The file may hold registry passwords.
+    let mode = config::mode();
+    if let Some(old) = old
+        && file::read(ORIGINAL)?.is_none()
+    {
+        file::write(ORIGINAL, old, mode)?;
+    }
+    file::write(CONFIG, new, mode)?;
+    let Err(error) = systemctl(&["restart", CONTAINERD]).await else { return settings_in_force().await };
+    let failure = runtime_failure(CriError::Connection(error.to_string())).await;
+    match old {
+        Some(old) => file::write(CONFIG, old, mode)?,
+        None => file::remove(CONFIG)?,
+    };
+    Err(match systemctl(&["restart", CONTAINERD]).await {
+        Ok(_) => failure.evidence([format!("windlass had changed {CONFIG}, and has put it back")]),
+        Err(_) => failure,
+    })
+}

@@ -1,0 +1,55 @@
+//! What the controller asks when it looks for faults.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    secret::Secret,
+    spec::{KubeletSpec, Object, Role},
+    version::Version,
+};
+
+/// What the cluster needs of the container runtime.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RuntimeNeeds {
+    /// The Init, Cluster, Kubelet and KubeProxy documents, from which kubeadm names the images.
+    pub kubeadm_config: Secret,
+    /// The kubelet's `cgroupDriver`.
+    pub cgroup_driver: String,
+}
+
+/// What a host is about to become.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HostCheck {
+    pub role: Role,
+    pub node_ips: Vec<IpAddr>,
+    pub api_port: u16,
+    pub etcd_dir: String,
+    pub version: Version,
+    /// Of pods and of Services.
+    pub subnets: Vec<IpNet>,
+    /// Its `config` includes the cluster's KubeletConfiguration.
+    pub kubelet: KubeletSpec,
+    /// The user's ClusterConfiguration.
+    pub cluster: Object,
+    /// This cluster's kubelet has already been started here.
+    pub started: bool,
+    /// Ports on which to answer other hosts' probes for a short time, where they are free.
+    pub listen: Vec<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ProbeResult {
+    Open,
+    Refused,
+    /// Not even a refusal came back.
+    Silent,
+    Unreachable(String),
+    /// Small packets pass, and those of `mtu` bytes vanish.
+    LargePacketsLost {
+        mtu: u32,
+    },
+}
