@@ -26,6 +26,14 @@ pub fn has_data(folder: &str) -> Result<bool, HostError> {
     holds_a_file(&Path::new(folder).join("member"))
 }
 
+pub fn refuse_foreign_data(folder: &str) -> Result<(), Finding> {
+    if !has_data(folder)? {
+        return Ok(());
+    }
+    let finding = Finding::new(Code::EtcdDataForeign, format!("{folder} holds etcd data that is not this cluster's."));
+    Err(finding.evidence([format!("{folder}/member holds files")]))
+}
+
 fn holds_a_file(folder: &Path) -> Result<bool, HostError> {
     for entry in file::list(folder)? {
         if entry.is_symlink() || !entry.is_dir() || holds_a_file(&entry)? {

@@ -74,7 +74,7 @@ fn meaningful_lines(stderr: &str) -> Vec<&str> {
 pub fn traces() -> Vec<String> {
     let kubeconfigs = KUBELET_KUBECONFIGS.into_iter().chain(CONTROL_PLANE_KUBECONFIGS);
     let kubeconfigs = kubeconfigs.map(|name| Path::new(paths::KUBERNETES_DIR).join(name));
-    let files = kubeconfigs.chain([paths::KUBERNETES_CA.into()]).chain(manifests());
+    let files = kubeconfigs.chain([paths::KUBERNETES_CA.into(), paths::KUBELET_CLIENT_PEM.into()]).chain(manifests());
     files.filter(|path| path.exists()).map(|path| path.display().to_string()).collect()
 }
 

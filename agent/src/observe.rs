@@ -7,6 +7,7 @@ use sysinfo::System;
 use tokio::sync::Mutex;
 use windlass_shared::{
     digest::Digest,
+    pki::PublicKey,
     version::Version,
     wire::{AgentIdentity, HostFacts, KubeletState, Observation, PROTOCOL},
 };
@@ -61,7 +62,7 @@ impl Observer {
             facts: facts?,
             membership: member.map(|member| member.membership.clone()),
             kubernetes_files: kubeadm::traces(),
-            kubernetes_ca: ca.map(|ca| Digest::of_bytes(&ca)),
+            kubernetes_ca_keys: PublicKey::all_in(&ca.unwrap_or_default()),
             etcd: etcd::observe(member)?,
             network,
             kubelet: kubelet?,

@@ -1,7 +1,7 @@
 //! `delete`: wipes every host that answers, and keeps the record of those that do not.
 
 use windlass_shared::{
-    finding::{Code, Finding},
+    finding::{Code, Finding, Severity},
     name::Name,
     wire::Hold,
 };
@@ -10,7 +10,7 @@ use crate::{
     controller::Controller,
     error::Error,
     link::Door,
-    plan::{Step, plan_delete},
+    plan::{Step, plan_delete, plan_forget},
     progress::Reporter,
     report::{Options, Report},
     run::Run,
@@ -28,7 +28,7 @@ impl Controller {
         }
         let door = Door::new(self).await?;
         let fleet = Fleet::of_members(&door, &record).await;
-        let world = fleet.survey_hosts(None).await;
+        let world = fleet.survey_hosts(&record, None).await;
         if options.dry_run {
             let plan = plan_delete(&record, &world, &options);
             return Ok(Report {
@@ -39,9 +39,21 @@ impl Controller {
         }
 
         let hold = Hold { cluster: record.id.clone(), epoch: self.store().next_epoch(world.highest_epoch()).await? };
-        let plan = plan_delete(&record, &fleet.survey_hosts(Some(&hold)).await, &options);
+        let plan = plan_delete(&record, &fleet.survey_hosts(&record, Some(&hold)).await, &options);
         let run = Run { controller: self, door: &door, fleet: &fleet, hold: &hold, reporter: &reporter };
-        let (left, _) = run.execute(&plan, &mut report).await?;
+        let (mut left, _) = run.execute(&plan, &mut report).await?;
+        // What is left by now either does not answer or cannot be wiped.
+        let given_up = plan_forget(&left, &options);
+        if !given_up.graph.steps.is_empty() {
+            for finding in report
+                .findings
+                .iter_mut()
+                .filter(|it| it.node.as_ref().is_some_and(|node| options.forget.contains(node)))
+            {
+                finding.severity = Severity::Warning;
+            }
+            (left, _) = run.execute(&given_up, &mut report).await?;
+        }
         if left.nodes.is_empty() {
             self.store().remove_cluster(name, hold.epoch).await?;
         }

@@ -147,20 +147,22 @@ impl Fleet {
 
     /// Observes every host; with `fence`, after shutting out older operations and waiting for their changes.
     pub async fn survey(&self, record: &ClusterRecord, fence: Option<&Hold>) -> World {
-        self.look(fence, |observation| serves(record, observation)).await
+        self.look(record, fence, true).await
     }
 
     /// Does not ask the Kubernetes API, which may hang.
-    pub async fn survey_hosts(&self, fence: Option<&Hold>) -> World {
-        self.look(fence, |_| false).await
+    pub async fn survey_hosts(&self, record: &ClusterRecord, fence: Option<&Hold>) -> World {
+        self.look(record, fence, false).await
     }
 
-    async fn look(&self, fence: Option<&Hold>, lists_nodes: impl Fn(&Observation) -> bool) -> World {
+    async fn look(&self, record: &ClusterRecord, fence: Option<&Hold>, lists_nodes: bool) -> World {
         let nodes = OnceCell::new();
         let looks: Vec<_> = (self.links.values())
             .map(|link| async {
-                let host = observe(link, fence).await;
-                if host.as_ref().is_ok_and(|host| lists_nodes(&host.observation)) {
+                let host = observe(link, fence)
+                    .await
+                    .and_then(|host| still_ours(record, host).map_err(|why| why.on(&link.node)));
+                if lists_nodes && host.as_ref().is_ok_and(|host| serves(record, &host.observation)) {
                     // The first control plane to answer is asked; if it fails, the next one is.
                     let _ = nodes.get_or_try_init(|| async { Kube::reader(link).nodes().await }).await;
                 }
@@ -171,6 +173,18 @@ impl Fleet {
         hosts.extend(all(looks).await);
         World { hosts, nodes: nodes.into_inner(), now: Timestamp::now() }
     }
+}
+
+/// A member that was reset by hand and given to another cluster must be neither repaired nor wiped.
+fn still_ours(record: &ClusterRecord, host: Host) -> Result<Host, Finding> {
+    let ours = PublicKey::all_in(record.authorities.cluster.certificate.as_bytes());
+    let found = &host.observation.kubernetes_ca_keys;
+    if !belongs(record, &host.observation) || found.is_empty() || ours.iter().any(|key| found.contains(key)) {
+        return Ok(host);
+    }
+    Err(Finding::new(Code::HostInUse, "The node's host now holds another cluster.")
+        .evidence(["/etc/kubernetes/pki/ca.crt is not this cluster's CA"])
+        .fix("Put this cluster's CA certificate back, or pass `--forget NODE` to leave the host to the other."))
 }
 
 /// Whether the host has a ready API server of this cluster.

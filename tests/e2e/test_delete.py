@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from harness.cli import codes, findings
 from harness.cluster import Cluster
 from harness.process import eventually
@@ -98,4 +100,19 @@ def test_hosts_that_are_off_are_named_then_cleaned_or_forgotten(site):
     returning.power_on()
     assert {"node": "node3", "action": "forget"} in cluster.delete("--forget", "node3")["steps"]
     assert traces(returning) == {}
+    assert site.windlass.cluster_names() == []
+
+
+@pytest.mark.long
+def test_delete_gives_up_on_a_host_that_cannot_be_wiped_and_spares_one_of_another_cluster(site):
+    cluster = site.create(1, 2)
+    _, stuck, moved = cluster.hosts
+    stuck.sh("mount -t tmpfs tmpfs /mnt; touch /mnt/key; mount --bind /mnt/key /etc/kubernetes/kubelet.conf")
+    other_ca = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -keyout /dev/null -subj /CN=kubernetes"
+    moved.sh(f"openssl req -x509 {other_ca} -out /etc/kubernetes/pki/ca.crt")
+
+    assert findings(cluster.delete(expect=1)) == [("host-in-use", "node3"), ("clean-up-incomplete", "node2")]
+
+    cluster.delete("--forget", "node2", "--forget", "node3")
+    assert moved.containers("kube-proxy")
     assert site.windlass.cluster_names() == []

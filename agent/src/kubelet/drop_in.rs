@@ -17,7 +17,7 @@ pub fn render(membership: &Membership, args: &BTreeMap<String, String>) -> Strin
         format!("--register-with-taints={UNCONFIGURED_TAINT}:NoSchedule"),
     ];
     flags.extend(args.iter().map(|(name, value)| format!("--{name}={value}")));
-    let units = format!("{} {}", systemd::NETWORK, systemd::API_PROXY);
+    let units = [systemd::CONTAINERD, systemd::NETWORK, systemd::API_PROXY].join(" ");
     let assignment = assignment("KUBELET_CONFIG_ARGS", &flags);
     format!("[Unit]\nWants={units}\nAfter={units}\n\n[Service]\nEnvironment={assignment}\n")
 }

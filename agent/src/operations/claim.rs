@@ -30,7 +30,7 @@ pub async fn claim(store: &Store, hold: &Hold, membership: Membership) -> Result
     }
     // A reset removes the data in the folder that the membership names.
     if earlier.is_none_or(|earlier| earlier.etcd_dir != membership.etcd_dir || earlier.role != membership.role) {
-        refuse_foreign_data(&membership.etcd_dir)?;
+        etcd::refuse_foreign_data(&membership.etcd_dir)?;
     }
 
     let kubelet = systemd::unit(KUBELET).await?;
@@ -56,12 +56,4 @@ fn refuse_another_cluster() -> Result<(), Finding> {
         return Ok(());
     }
     Err(Finding::new(Code::HostInUse, "The host is a node of another Kubernetes cluster.").evidence(traces))
-}
-
-fn refuse_foreign_data(folder: &str) -> Result<(), Finding> {
-    if !etcd::has_data(folder)? {
-        return Ok(());
-    }
-    let finding = Finding::new(Code::EtcdDataForeign, "The host has etcd data that is not this cluster's.");
-    Err(finding.evidence([format!("{folder}/member holds files")]))
 }

@@ -56,6 +56,17 @@ pub async fn configure(
     Ok(store.update_member(|member| (member.kubelet, member.kubelet_change) = (Some(settings), None)).await?)
 }
 
+/// Puts the last good files back after a change that was cut off. It stays half made, so that it is made again.
+pub async fn undo_half_made(member: &Member) -> Result<(), Finding> {
+    if let (Some(change), Some(good)) = (&member.kubelet_change, &member.kubelet) {
+        restore_cluster_config(change)?;
+        let files = Files::of(&member.membership, &good.node);
+        host::blocking(move || files.write()).await?;
+        systemctl(&["daemon-reload"]).await?;
+    }
+    Ok(())
+}
+
 async fn fetch_cluster_config() -> Result<(), Finding> {
     let patches: &[&str] =
         if Path::new(paths::PATCHES_DIR).exists() { &["--patches", paths::PATCHES_DIR] } else { &[] };

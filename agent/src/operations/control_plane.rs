@@ -22,6 +22,7 @@ use crate::{
 /// What is left: certificates, kubeconfigs, manifests and the kubelet's start, in one process.
 const SKIP_PHASES: &str = "--skip-phases=preflight,kubeconfig/kubelet,wait-control-plane,upload-config,upload-certs,\
                            mark-control-plane,bootstrap-token,kubelet-finalize,addon,show-join-command";
+const SCHEDULER_MANIFEST: &str = "kube-scheduler.yaml";
 /// Otherwise kubeadm would print a join token.
 const NO_TOKEN: &str = "--skip-token-print";
 
@@ -39,6 +40,7 @@ pub async fn start(store: &Store, member: &Member, wanted: ControlPlane, context
     let write_inputs = host::blocking(move || -> Result<(), Finding> {
         if may_bootstrap {
             etcd::allow_bootstrap()?;
+            file::remove(Path::new(paths::MANIFESTS_DIR).join(SCHEDULER_MANIFEST))?;
         } else {
             etcd::seal(&membership.etcd_dir)?;
         }
@@ -53,9 +55,20 @@ pub async fn start(store: &Store, member: &Member, wanted: ControlPlane, context
     written?;
     enabled?;
 
-    context.unless_superseded(kubeadm::run("init", &["--config", paths::KUBEADM_LOCAL, SKIP_PHASES])).await?;
+    let skip = if may_bootstrap { &format!("{SKIP_PHASES},control-plane/scheduler") } else { SKIP_PHASES };
+    context.unless_superseded(kubeadm::run("init", &["--config", paths::KUBEADM_LOCAL, skip])).await?;
     kubeadm::sync_files().await?;
     Ok(store.update_member(|member| (member.control_plane, member.joined) = (Some(digest), true)).await?)
+}
+
+/// On a new cluster the scheduler comes last: started with the API server, it is refused until the roles exist, and
+/// backs off for seconds.
+pub async fn start_scheduler() -> Result<(), Finding> {
+    if !Path::new(paths::MANIFESTS_DIR).join(SCHEDULER_MANIFEST).exists() {
+        kubeadm::run("init phase control-plane scheduler", &["--config", paths::KUBEADM_LOCAL]).await?;
+        host::blocking(|| file::sync_folder(paths::MANIFESTS_DIR)).await?;
+    }
+    Ok(())
 }
 
 pub async fn init(config: ControlPlaneConfig, phases: &Phases<InitPhase>, context: &Context) -> Result<(), Finding> {

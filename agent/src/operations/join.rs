@@ -71,6 +71,7 @@ async fn run_kubeadm(phases: &Phases<JoinPhase>, context: &Context) -> Result<()
 
 pub async fn start_kubelet(member: &Member, context: &Context) -> Result<(), Finding> {
     let health = Health::of(member.kubelet.as_ref())?;
+    super::configure_kubelet::undo_half_made(member).await?;
     unit::enable().await?;
     unit::restart().await?;
     context.progress("waiting for the kubelet");

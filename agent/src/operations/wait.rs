@@ -9,7 +9,7 @@ use windlass_shared::{
     wire::{DnsProbe, Hold, KubeVerb, Membership, Outcome},
 };
 
-use super::{Context, Gate};
+use super::{Context, Gate, control_plane};
 use crate::{
     diagnosis::{self, Goal},
     dns, etcd,
@@ -58,6 +58,13 @@ pub async fn for_api(gate: &Gate, hold: &Hold, member: &Member, context: &Contex
     context.progress("waiting for the API server");
     let client = kube::Client::local_admin(membership)?;
     let ready = async {
+        while client.readyz().await.failing.iter().any(|failing| failing.check == "connect") {
+            sleep(API_POLL).await;
+        }
+        if member.kubelet_started_early {
+            let _turn = gate.turn(hold).await?;
+            control_plane::start_scheduler().await?;
+        }
         while !client.readyz().await.ready {
             sleep(API_POLL).await;
         }
@@ -73,7 +80,10 @@ pub async fn for_api(gate: &Gate, hold: &Hold, member: &Member, context: &Contex
     }
     let etcd_cluster_id = kube::etcd_cluster_id(membership).await?;
     if let Some(sealed) = member.etcd_cluster_id.filter(|sealed| *sealed != etcd_cluster_id) {
-        let finding = Finding::new(Code::EtcdDataForeign, "etcd runs on the data of another cluster.");
+        let finding =
+            Finding::new(Code::EtcdSplit, "etcd runs under another cluster id than it was bootstrapped with.").fix(
+                format!("Put the right data back, or restore with `--initial-cluster-token {}`.", membership.cluster),
+            );
         return Err(finding.evidence([format!("its cluster id is {etcd_cluster_id}, and was {sealed}")]));
     }
     host::blocking(move || etcd::seal(&member.membership.etcd_dir)).await?;

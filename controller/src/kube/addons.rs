@@ -43,7 +43,12 @@ impl Kube<'_> {
         config: Option<&Digest>,
         say: &(impl Fn(String) + Sync),
     ) -> Result<(), Finding> {
-        let patch = json!({"spec": {"template": {"metadata": {"annotations": {"windlass/config": config}}}}});
+        // The pod of a node that is down never ends, and would hold up all others.
+        let down = self.nodes().await?.values().filter(|node| !node.is_ready()).count() as u64;
+        let patch = json!({"spec": {
+            "updateStrategy": {"rollingUpdate": {"maxUnavailable": down + 1}},
+            "template": {"metadata": {"annotations": {"windlass/config": config}}},
+        }});
         self.call(KubeVerb::Patch, KUBE_PROXY, Some(patch), &[]).await?;
         let (mut most, mut moved) = (None, Instant::now());
         loop {
@@ -51,7 +56,7 @@ impl Kube<'_> {
             let count = |field: &str| set["status"][field].as_u64().unwrap_or(0);
             let (updated, desired) = (count("updatedNumberScheduled"), count("desiredNumberScheduled"));
             let current = Some(count("observedGeneration")) == set["metadata"]["generation"].as_u64();
-            if current && updated == desired {
+            if current && updated + down >= desired {
                 return Ok(());
             }
             if most != Some(updated) {

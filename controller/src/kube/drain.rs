@@ -18,12 +18,13 @@ const STALL_LIMIT: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(500);
 
 impl Kube<'_> {
-    pub async fn drain(&self, node: &Name, say: &(impl Fn(String) + Sync)) -> Result<(), Finding> {
+    /// A node that is `down` cannot confirm that its pods have ended, so their eviction is enough.
+    pub async fn drain(&self, node: &Name, down: bool, say: &(impl Fn(String) + Sync)) -> Result<(), Finding> {
         self.cordon(node).await?;
         let (mut waiting_for, mut fewest, mut moved) = (Vec::new(), usize::MAX, Instant::now());
         loop {
             let mut pods = self.list::<Value>(&format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{node}")).await?;
-            pods.retain(must_leave);
+            pods.retain(|pod| must_leave(pod) && (!down || pod["metadata"]["deletionTimestamp"].is_null()));
             let Some(grace) = pods.iter().map(|pod| pod["metadata"]["deletionGracePeriodSeconds"].as_u64()).max()
             else {
                 return Ok(());

@@ -18,6 +18,8 @@ use super::Kube;
 const NODES: &str = "/api/v1/nodes";
 /// Lists what windlass set, so that it can take away what has left the file.
 const MANAGED: &str = "windlass/managed";
+/// Marks a cordon as windlass's, to be lifted if the node stays after all.
+const DRAINING: &str = "windlass/draining";
 const MAX_CONFLICTS: usize = 20;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -87,6 +89,8 @@ pub struct WantedNode {
     /// What the kubelet would have registered with, for another controller to lift.
     pub initial_taints: Vec<Taint>,
     pub pod_ranges: Vec<IpNet>,
+    /// Set when the node is first registered.
+    pub annotations: BTreeMap<String, String>,
 }
 
 impl Node {
@@ -132,21 +136,30 @@ impl Node {
             }
         }
 
+        let was_draining = self.metadata.annotations.contains_key(DRAINING);
         let settled = labels.is_empty()
+            && !was_draining
             && taints == self.spec.taints
             && before == managed
             && annotation.is_some()
             && self.spec.pod_ranges == wanted.pod_ranges;
         (!settled).then(|| {
+            let mut annotations = json!(wanted.annotations);
+            annotations[MANAGED] = json!(json!(managed).to_string());
+            let mut spec =
+                json!({"podCIDR": wanted.pod_ranges.first(), "podCIDRs": wanted.pod_ranges, "taints": taints});
+            if was_draining {
+                (annotations[DRAINING], spec["unschedulable"]) = (Value::Null, Value::Null);
+            }
             json!({
                 "metadata": {
                     "name": wanted.name,
                     // A list is replaced whole, so the patch must not pass another writer's.
                     "resourceVersion": self.metadata.resource_version,
                     "labels": labels,
-                    "annotations": {MANAGED: json!(managed).to_string()},
+                    "annotations": annotations,
                 },
-                "spec": {"podCIDR": wanted.pod_ranges.first(), "podCIDRs": wanted.pod_ranges, "taints": taints},
+                "spec": spec,
             })
         })
     }
@@ -158,6 +171,10 @@ impl Kube<'_> {
         Ok(nodes.into_iter().filter_map(|node| Some((node.metadata.name.parse().ok()?, node))).collect())
     }
 
+    pub async fn node(&self, name: &Name) -> Result<Option<Node>, Finding> {
+        self.get(&format!("{NODES}/{name}")).await
+    }
+
     pub async fn register(&self, wanted: &WantedNode) -> Result<(), Finding> {
         let path = format!("{NODES}/{}", wanted.name);
         let whole = Node::default().patch_to(wanted).expect("a blank node lacks the annotation");
@@ -165,7 +182,7 @@ impl Kube<'_> {
             if self.create(NODES, whole.clone()).await? {
                 return Ok(());
             }
-            let Some(node) = self.get::<Node>(&path).await? else { continue };
+            let Some(node) = self.node(&wanted.name).await? else { continue };
             let Some(patch) = node.patch_to(wanted) else { return Ok(()) };
             if self.call(KubeVerb::Patch, &path, Some(patch), &[StatusCode::CONFLICT]).await?.status.is_success() {
                 return Ok(());
@@ -175,7 +192,7 @@ impl Kube<'_> {
     }
 
     pub(super) async fn cordon(&self, node: &Name) -> Result<(), Finding> {
-        let patch = json!({"spec": {"unschedulable": true}});
+        let patch = json!({"metadata": {"annotations": {DRAINING: "true"}}, "spec": {"unschedulable": true}});
         self.call(KubeVerb::Patch, &format!("{NODES}/{node}"), Some(patch), &[StatusCode::NOT_FOUND]).await.map(drop)
     }
 
@@ -205,6 +222,7 @@ mod tests {
             taints: vec![serde_json::from_value(taint("new")).unwrap()],
             initial_taints: vec![serde_json::from_value(taint("only-at-first")).unwrap()],
             pod_ranges: vec!["10.244.0.0/24".parse().unwrap()],
+            annotations: BTreeMap::new(),
         };
 
         let patch = node.patch_to(&wanted).unwrap();

@@ -1,6 +1,6 @@
 //! Which differences between a file and its cluster cannot be applied.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use windlass_shared::{
     finding::{Code, Finding},
@@ -49,6 +49,7 @@ pub fn refused_changes(wanted: &ClusterSpec, record: &ClusterRecord, options: &O
         fixed.iter().find(|(_, changed)| *changed).map(|(what, _)| unsupported(what)).into_iter().collect();
 
     let mut leaving: BTreeSet<&Name> = record.nodes.keys().collect();
+    let earlier: BTreeMap<_, _> = old.nodes.iter().map(|node| (&node.name, node)).collect();
     for node in &new.nodes {
         leaving.remove(&node.name);
         let Some(placed) = record.nodes.get(&node.name).filter(|_| !options.forget.contains(&node.name)) else {
@@ -56,6 +57,14 @@ pub fn refused_changes(wanted: &ClusterSpec, record: &ClusterRecord, options: &O
         };
         if !node.node_ips.iter().all(|ip| placed.node_ips.contains(ip)) {
             findings.push(unsupported("A node's IP").on(&node.name));
+        }
+        // Running pods would be left in cgroups that nothing manages.
+        if built
+            && earlier
+                .get(&node.name)
+                .is_some_and(|was| render::cgroup_driver(old, was) != render::cgroup_driver(new, node))
+        {
+            findings.push(unsupported("A node's cgroup driver").on(&node.name));
         }
     }
     leaving.retain(|name| !options.allow_remove && !options.forget.contains(name));

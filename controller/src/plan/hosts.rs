@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use windlass_shared::{
     finding::{Code, Finding, Severity},
     name::Name,
-    spec::{NodeSpec, Role},
+    spec::Role,
     wire::Observation,
 };
 
@@ -26,7 +26,7 @@ pub(super) fn inspect(record: &ClusterRecord, world: &World) -> Vec<Finding> {
     let mut any_new = false;
     for node in &record.spec.nodes {
         let Some(host) = world.host(&node.name).map(|host| &host.observation) else { continue };
-        let mut own = Vec::from_iter(occupied(record, node, host));
+        let mut own = Vec::from_iter(occupied(record, host));
         let runs_kubeadm = !host.kubelet.joined || (node.role == Role::ControlPlane && host.control_plane.is_none());
         if own.is_empty() && (runs_kubeadm || !record.built()) {
             any_new = true;
@@ -41,7 +41,7 @@ pub(super) fn inspect(record: &ClusterRecord, world: &World) -> Vec<Finding> {
     findings
 }
 
-fn occupied(record: &ClusterRecord, node: &NodeSpec, host: &Observation) -> Option<Finding> {
+fn occupied(record: &ClusterRecord, host: &Observation) -> Option<Finding> {
     match &host.membership {
         Some(member) if member.cluster == record.id => None,
         Some(member) => {
@@ -59,7 +59,7 @@ fn occupied(record: &ClusterRecord, node: &NodeSpec, host: &Observation) -> Opti
             )
             .evidence(&host.kubernetes_files),
         ),
-        None => (host.etcd.has_data && node.role == Role::ControlPlane).then(|| {
+        None => host.etcd.has_data.then(|| {
             Finding::new(Code::EtcdDataForeign, "/var/lib/etcd holds etcd data that is not this cluster's.")
                 .evidence(["/var/lib/etcd/member is not empty"])
         }),

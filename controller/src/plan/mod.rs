@@ -93,6 +93,15 @@ pub fn plan_delete(recorded: &ClusterRecord, world: &World, options: &Options) -
     Plan { record, graph, primary: None, findings, refused: false }
 }
 
+/// Gives up on the named hosts that `delete` could not wipe, although they answer.
+pub fn plan_forget(left: &ClusterRecord, options: &Options) -> Plan {
+    let mut graph = Graph::default();
+    for name in left.nodes.keys().filter(|name| options.forget.contains(name)) {
+        graph.add(Some(name), Action::Forget, []);
+    }
+    Plan { record: left.clone(), graph, primary: None, findings: Vec::new(), refused: false }
+}
+
 /// What a host has until it is wiped.
 pub fn holdings(role: Role) -> &'static str {
     match role {

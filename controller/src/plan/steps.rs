@@ -81,7 +81,7 @@ pub(super) fn plan(
         .map(|lane| (planner.start_api(lane), &lane.node.name))
         .collect();
     let Some((api, primary)) = apis.iter().find(|(wait, _)| wait.is_none()).or(apis.first()).copied() else {
-        return (planner.graph, None);
+        return (Graph::default(), None);
     };
     let primary = primary.clone();
     let works = planner.bring_into_service(&mut lanes, api);
@@ -113,10 +113,10 @@ impl<'a> Planner<'a> {
             lane.then(graph, Action::SetUpNetwork, &[]);
         }
         let in_service = host.kubelet.joined && (!lane.is_control_plane() || host.etcd.sealed.is_some());
+        // The API may be waiting for this very kubelet, which then cannot wait for the API.
+        let holds_up_api = lane.is_control_plane() && !host.kubelet.running;
         if host.kubelet.settings != Some(Digest::of(&render::kubelet_settings(&self.record.spec, node))) {
-            // The API may be waiting for this very kubelet, which then cannot wait for the API.
-            let holds_up_api = lane.is_control_plane() && !host.kubelet.running && !self.publishes;
-            lane.rolls = in_service && !holds_up_api;
+            lane.rolls = in_service && (!holds_up_api || self.publishes);
             lane.unproven = true;
             if !lane.rolls {
                 lane.then(graph, Action::ConfigureKubelet, &[]);
@@ -129,7 +129,7 @@ impl<'a> Planner<'a> {
         }
         // After a failed attempt, a restart spares the user the minutes that the kubelet has backed off.
         let retries = self.record.stage == Stage::Failed;
-        if in_service && (retries || !host.kubelet.running) && !lane.rolls {
+        if in_service && (retries || !host.kubelet.running) && (!lane.rolls || holds_up_api) {
             lane.then(graph, Action::StartKubelet, &[]);
             lane.unproven = true;
         }

@@ -24,8 +24,10 @@ impl Defaults {
             init: json!({"bootstrapTokens": [{"ttl": "1s"}]}),
             cluster: json!({
                 "encryptionAlgorithm": "ECDSA-P256",
-                // At the stock 20 requests a second, its first service accounts alone take seconds.
                 "controllerManager": {"extraArgs": [
+                    // Its first try for the lease comes before it has a role, and the next up to 4 s later.
+                    {"name": "leader-elect-retry-period", "value": "500ms"},
+                    // At the stock 20 requests a second, its first service accounts alone take seconds.
                     {"name": "kube-api-qps", "value": "200"},
                     {"name": "kube-api-burst", "value": "300"},
                 ]},

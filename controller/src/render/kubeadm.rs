@@ -7,7 +7,7 @@ use windlass_shared::{
     digest::Digest,
     name::Name,
     secret::Secret,
-    spec::{ClusterSpec, Object},
+    spec::{ClusterSpec, NodeSpec, Object},
     wire::{API_PROXY_PORT, ControlPlaneConfig, JOIN_DISCOVERY_FILE, RuntimeNeeds},
 };
 
@@ -80,13 +80,13 @@ pub fn join_config(record: &ClusterRecord, node: &Name) -> Secret {
     file([layered([document(KUBEADM_API, "JoinConfiguration", &record.spec.documents.join), owned])])
 }
 
-pub fn runtime_needs(record: &ClusterRecord, node: &Name, kubelet: &Object) -> RuntimeNeeds {
-    let cgroup_driver = field(kubelet, &["cgroupDriver"]).as_str().unwrap_or("systemd").to_owned();
+pub fn runtime_needs(record: &ClusterRecord, node: &NodeSpec) -> RuntimeNeeds {
+    let cgroup_driver = super::cgroup_driver(&record.spec, node);
     // Only for the list of images, so a worker is not given the user's tokens.
     let init = json!({
         "apiVersion": KUBEADM_API,
         "kind": "InitConfiguration",
-        "localAPIEndpoint": {"advertiseAddress": record.nodes[node].node_ips[0]},
+        "localAPIEndpoint": {"advertiseAddress": record.nodes[&node.name].node_ips[0]},
     });
     let mut cluster = record.spec.documents.cluster.clone();
     cluster.retain(|key, _| ["imageRepository", "ciImageRepository", "etcd", "dns", "proxy"].contains(&key.as_str()));

@@ -54,6 +54,13 @@ pub fn effective_kubelet(spec: &ClusterSpec, node: &NodeSpec) -> KubeletSpec {
     KubeletSpec { config: serde_json::from_value(merged).expect("objects merge to an object"), ..node.kubelet.clone() }
 }
 
+pub fn cgroup_driver(spec: &ClusterSpec, node: &NodeSpec) -> String {
+    let configured = [&node.kubelet.config, &spec.documents.kubelet]
+        .into_iter()
+        .find_map(|config| config.get("cgroupDriver")?.as_str());
+    node.kubelet.args.get("cgroup-driver").map(String::as_str).or(configured).unwrap_or("systemd").to_owned()
+}
+
 pub fn wanted_node(record: &ClusterRecord, node: &NodeSpec) -> WantedNode {
     let mut labels = node.labels.clone();
     if node.role == Role::ControlPlane {
@@ -69,7 +76,11 @@ pub fn wanted_node(record: &ClusterRecord, node: &NodeSpec) -> WantedNode {
         value: "true".to_owned(),
         effect: TaintEffect::NoSchedule,
     });
+    // Before 1.34, kubeadm reads the runtime's socket from the Node.
+    let socket =
+        ("kubeadm.alpha.kubernetes.io/cri-socket".to_owned(), "unix:///var/run/containerd/containerd.sock".to_owned());
     WantedNode {
+        annotations: (record.spec.kubernetes_version.minor < 34).then_some(socket).into_iter().collect(),
         name: node.name.clone(),
         labels,
         taints: node.taints.clone(),

@@ -25,6 +25,7 @@ use crate::{
     record::ClusterRecord,
     render,
     report::{Action, StepState},
+    survey::observe,
 };
 
 /// Keeps a large cluster's Node writes below the API server's limits.
@@ -68,10 +69,7 @@ impl<'a> Worker<'a> {
                 return self.send(step, name, self.network_request.get_or_init(encode).clone()).await;
             }
             Action::ConfigureKubelet => Operation::ConfigureKubelet(render::kubelet_settings(spec, self.specs[name])),
-            Action::PrepareRuntime => {
-                let kubelet = render::effective_kubelet(spec, self.specs[name]);
-                Operation::PrepareRuntime(render::runtime_needs(record, name, &kubelet.config))
-            }
+            Action::PrepareRuntime => Operation::PrepareRuntime(render::runtime_needs(record, self.specs[name])),
             Action::StartControlPlane => Operation::StartControlPlane(Box::new(ControlPlane {
                 config: render::control_plane_config(record, name),
                 authorities: record.authorities.clone(),
@@ -106,7 +104,11 @@ impl<'a> Worker<'a> {
                 self.kube().register(&render::wanted_node(self.record, self.specs[name])).await?;
             }
             Action::InstallAddons => self.install_addons(step, name).await?,
-            Action::Drain => self.kube().drain(name, &say).await?,
+            Action::Drain => {
+                let runs = observe(self.link(name), None).await?.observation.kubelet.running;
+                let is_ready = self.kube().node(name).await?.is_some_and(|node| node.is_ready());
+                self.kube().drain(name, !(runs && is_ready), &say).await?;
+            }
             Action::UnregisterNode => self.kube().unregister(name).await?,
             Action::Forget => {
                 let node = &self.record.nodes[name];

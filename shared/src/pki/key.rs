@@ -20,6 +20,11 @@ impl PublicKey {
         Ok(Self(STANDARD.encode(parsed.subject_public_key_info())))
     }
 
+    /// Passes over what cannot be read.
+    pub fn all_in(pem: &[u8]) -> Vec<Self> {
+        CertificateDer::pem_slice_iter(pem).flatten().flat_map(|each| Self::of_certificate(&each)).collect()
+    }
+
     pub(super) fn parse(&self) -> Result<rcgen::SubjectPublicKeyInfo, PkiError> {
         let der = STANDARD.decode(&self.0).map_err(|error| PkiError::Certificate(error.to_string()))?;
         Ok(rcgen::SubjectPublicKeyInfo::from_der(&der)?)

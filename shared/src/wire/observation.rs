@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Epoch, Membership};
-use crate::{digest::Digest, name::HostId, version::Version};
+use crate::{digest::Digest, name::HostId, pki::PublicKey, version::Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Observation {
@@ -20,8 +20,8 @@ pub struct Observation {
     pub membership: Option<Membership>,
     /// Files that show that kubeadm has made this host a node: kubeconfigs, the CA certificate, static pods.
     pub kubernetes_files: Vec<String>,
-    /// Of the bytes of `/etc/kubernetes/pki/ca.crt`.
-    pub kubernetes_ca: Option<Digest>,
+    /// Of the certificates in `/etc/kubernetes/pki/ca.crt` that can be read.
+    pub kubernetes_ca_keys: Vec<PublicKey>,
     pub etcd: EtcdState,
     /// Of the [`Topology`](super::Topology) in force; absent when a file, route, rule or unit differs from it.
     pub network: Option<Digest>,

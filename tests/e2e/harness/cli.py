@@ -38,10 +38,14 @@ class Background:
         print(self._progress + self._process.communicate()[1])
         self._stdout.close()
 
-    def started_steps(self) -> Iterator[tuple[str, str]]:
-        """Yields (node, action) as each step starts, until the command ends."""
+    def progress_lines(self) -> Iterator[str]:
         for line in self._process.stderr:
             self._progress += line
+            yield line
+
+    def started_steps(self) -> Iterator[tuple[str, str]]:
+        """Yields (node, action) as each step starts, until the command ends."""
+        for line in self.progress_lines():
             if match := STEP_STARTED.match(line):
                 yield match[1], match[2]
 

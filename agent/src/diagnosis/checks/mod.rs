@@ -22,6 +22,9 @@ pub async fn run(check: &HostCheck) -> Vec<Finding> {
     let (kubelet, programs, resolver, forwarding) =
         tokio::join!(kubelet::check(check), programs::check(), resolver::check(check), forwarding());
     let mut findings = [kubelet, programs, ports::check(check), mounts::check(check)].concat();
+    if crate::state::membership().is_none() {
+        findings.extend(crate::etcd::refuse_foreign_data(&check.etcd_dir).err());
+    }
     // A node that runs shows by itself whether these hurt, and must stay open to the change that mends them.
     let forecasts = [resources::check(check), resolver, forwarding, network::foreign_cni()].concat();
     findings
