@@ -18,7 +18,7 @@ use crate::{
     host::{HostError, command, file, paths, systemd},
     kubeadm,
     kubelet::files::Files,
-    network,
+    network::{self, Survey},
     operations::Gate,
     state::Member,
 };
@@ -49,9 +49,14 @@ impl Observer {
         let was_busy = self.gate.is_busy();
         let state = self.gate.store().get();
         let member = state.member.as_ref();
-        let network = async { network::observe(&member?.membership).await };
-        let (facts, network, kubelet, api) =
-            tokio::join!(self.facts(), network, kubelet(member), self.health.current());
+        let host = async {
+            let survey = Survey::take().await?;
+            let network = async { network::observe(&member?.membership, &survey).await };
+            let (facts, network) = tokio::join!(self.facts(&survey), network);
+            Ok::<_, HostError>((facts?, network))
+        };
+        let (host, kubelet, api) = tokio::join!(host, kubelet(member), self.health.current());
+        let (facts, network) = host?;
         let ca = file::optional(fs::read(paths::KUBERNETES_CA)).map_err(HostError::io("read", paths::KUBERNETES_CA))?;
         let has_manifests = kubeadm::manifests().iter().all(|manifest| manifest.exists());
         Ok(Observation {
@@ -59,7 +64,7 @@ impl Observer {
             identity,
             epoch: state.epoch,
             busy: was_busy || self.gate.is_busy(),
-            facts: facts?,
+            facts,
             membership: member.map(|member| member.membership.clone()),
             kubernetes_files: kubeadm::traces(),
             kubernetes_ca_keys: PublicKey::all_in(&ca.unwrap_or_default()),
@@ -71,9 +76,8 @@ impl Observer {
         })
     }
 
-    async fn facts(&self) -> Result<HostFacts, HostError> {
-        let (view, (kubeadm, kubelet)) = tokio::join!(network::host_view(), self.versions());
-        let (addresses, routes) = view?;
+    async fn facts(&self, survey: &Survey) -> Result<HostFacts, HostError> {
+        let (kubeadm, kubelet) = self.versions().await;
         let mut system = System::new().map_err(|error| HostError::malformed("the system's facts", error))?;
         system.refresh_memory();
         Ok(HostFacts {
@@ -85,8 +89,8 @@ impl Observer {
             cpus: std::thread::available_parallelism().map_or(1, NonZero::get),
             memory_bytes: system.total_memory(),
             clock: Timestamp::now(),
-            addresses,
-            routes,
+            addresses: survey.host_addresses(),
+            routes: survey.host_routes(),
             kubeadm,
             kubelet,
         })
@@ -94,7 +98,7 @@ impl Observer {
 }
 
 async fn kubelet(member: Option<&Member>) -> Result<KubeletState, HostError> {
-    let mut state = KubeletState { running: systemd::unit(systemd::KUBELET).await?.is_active(), ..Default::default() };
+    let mut state = KubeletState { running: systemd::is_active(systemd::KUBELET).await?, ..Default::default() };
     let Some(member) = member else { return Ok(state) };
     state.joined = member.is_joined();
     if let (Some(settings), None) = (&member.kubelet, &member.kubelet_change)

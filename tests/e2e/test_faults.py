@@ -32,7 +32,7 @@ RESUMED = {
     "kubelet-bad-flag",
     "etcd-bad-flag",
     "admission-plugin-removed",
-    "kube-proxy-mode-removed",
+    "kube-proxy-bad-setting",
 }
 
 
@@ -53,7 +53,7 @@ def judge(fault: Fault, cluster: Cluster) -> Verdict:
 
 
 def assert_named(fault: Fault, verdict: Verdict) -> None:
-    assert verdict.exit_code == 1, verdict.report
+    assert verdict.exit_code == (2 if verdict.code == "bad-file" else 1), verdict.report
     assert fault.is_named_by(verdict.first), f"the first finding lacks /{fault.match}/: {verdict.report['findings']}"
 
 

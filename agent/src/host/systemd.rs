@@ -77,6 +77,14 @@ pub async fn unit(name: &str) -> Result<UnitState, HostError> {
     Ok(UnitState::parse(&systemctl(&["show", PROPERTIES, "--", name]).await?))
 }
 
+/// Cheaper than [`unit`], for which systemd gathers every property.
+pub async fn is_active(name: &str) -> Result<bool, HostError> {
+    match systemctl(&["is-active", "--", name]).await {
+        Err(HostError::Exit { .. }) => Ok(false),
+        shown => Ok(shown?.trim() == "active"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

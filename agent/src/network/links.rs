@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 use windlass_shared::wire::InterfaceAddress;
 
 use super::{parse_json, routes::PROTOCOL};
@@ -52,19 +52,22 @@ struct RouteEntry {
     dev: Option<String>,
     protocol: String,
     nexthops: Vec<RouteEntry>,
+    table: Option<String>,
+    /// Only IPv6 routes have a preference.
+    pref: Option<String>,
 }
 
 impl Survey {
     pub async fn take() -> Result<Self, HostError> {
-        let (links, v4, v6) =
-            tokio::try_join!(ask(&["-j", "address"]), ask(&["-j", "-4", "route"]), ask(&["-j", "-6", "route"]))?;
-        Ok(Self::new(links, v4, v6))
+        // Only `table all` lists both families in one process.
+        let output = command::run_with_input("ip", &["-j", "-batch", "-"], "address\nroute show table all\n").await?;
+        let (links, routes) = output.split_once('\n').unwrap_or((&output, ""));
+        Ok(Self::new(parse_json("the output of `ip address`", links)?, parse_json("the output of `ip route`", routes)?))
     }
 
-    fn new(links: Vec<Link>, v4: Vec<RouteEntry>, v6: Vec<RouteEntry>) -> Self {
-        let v4 = v4.into_iter().filter_map(|entry| entry.understood(Ipv4Addr::UNSPECIFIED.into()));
-        let v6 = v6.into_iter().filter_map(|entry| entry.understood(Ipv6Addr::UNSPECIFIED.into()));
-        Self { links, routes: v4.chain(v6).collect() }
+    fn new(links: Vec<Link>, routes: Vec<RouteEntry>) -> Self {
+        let of_main_table = routes.into_iter().filter(|entry| entry.table.is_none());
+        Self { links, routes: of_main_table.filter_map(RouteEntry::understood).collect() }
     }
 
     pub fn link_with(&self, ip: IpAddr) -> Option<&Link> {
@@ -111,7 +114,9 @@ impl Survey {
 }
 
 impl RouteEntry {
-    fn understood(self, unspecified: IpAddr) -> Option<FoundRoute> {
+    fn understood(self) -> Option<FoundRoute> {
+        let unspecified =
+            if self.pref.is_some() { IpAddr::V6(Ipv6Addr::UNSPECIFIED) } else { Ipv4Addr::UNSPECIFIED.into() };
         let destination = match self.dst.as_str() {
             "default" => IpNet::new(unspecified, 0).ok()?,
             text => text.parse().ok().or_else(|| Some(text.parse::<IpAddr>().ok()?.into()))?,
@@ -125,10 +130,6 @@ impl RouteEntry {
 fn is_of_cluster(link: &str) -> bool {
     let suffix = link.strip_prefix("veth").unwrap_or_default();
     link == SERVICE_LINK || (suffix.len() == 8 && suffix.bytes().all(|byte| byte.is_ascii_hexdigit()))
-}
-
-async fn ask<T: DeserializeOwned>(args: &[&str]) -> Result<T, HostError> {
-    parse_json("the output of `ip`", &command::run("ip", args).await?)
 }
 
 pub async fn change(batch: &str) -> Result<(), HostError> {
@@ -155,14 +156,16 @@ pub mod tests {
             {"ifname":"veth0a1b2c3d","mtu":1450,"flags":["UP"],"addr_info":[
                 {"local":"10.244.0.1","prefixlen":32,"scope":"global"}]},
             {"ifname":"veth99999999","mtu":1500,"flags":["UP"]}]"#;
-        let v4 = r#"[
+        let routes = r#"[
+            {"dst":"default","dev":"eth1","pref":"medium"},
+            {"dst":"203.0.113.0/24","dev":"eth0","table":"52"},
             {"dst":"default","nexthops":[{"gateway":"192.0.2.254","dev":"eth0"}]},
             {"type":"unreachable","dst":"10.244.0.0/16","protocol":"119"},
             {"dst":"10.244.0.5","dev":"veth0a1b2c3d"},
             {"dst":"10.244.7.0/24","gateway":"192.0.2.7","dev":"eth0","protocol":"119"},
             {"dst":"192.0.2.0/24","dev":"eth0","protocol":"kernel"},
             {"dst":"198.51.100.9","gateway":"192.0.2.254","dev":"eth0"}]"#;
-        Survey::new(serde_json::from_str(links).unwrap(), serde_json::from_str(v4).unwrap(), Vec::new())
+        Survey::new(serde_json::from_str(links).unwrap(), serde_json::from_str(routes).unwrap())
     }
 
     #[test]

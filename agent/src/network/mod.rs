@@ -11,15 +11,15 @@ mod rules;
 mod sysctls;
 mod units;
 
-use ipnet::IpNet;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use windlass_shared::{
     digest::Digest,
-    finding::Finding,
-    wire::{InterfaceAddress, Membership, Topology},
+    finding::{Code, Finding},
+    wire::{Membership, Topology},
 };
 
-use self::{links::Survey, repairs::Repairs};
+pub use self::links::Survey;
+use self::repairs::Repairs;
 use crate::{
     host::{HostError, file},
     proxy,
@@ -63,15 +63,37 @@ pub async fn restore() -> Result<(), Finding> {
 }
 
 async fn repair(membership: &Membership, topology: &Topology) -> Result<(), Finding> {
-    Ok(Repairs::needed(membership, topology).await?.make().await?)
+    Ok(Repairs::needed(membership, topology, &Survey::take().await?).await?.make().await?)
 }
 
 /// The digest of the stored topology, if the host is just as that says.
-pub async fn observe(membership: &Membership) -> Option<Digest> {
-    let Record { topology, .. } = Record::load().ok()?.filter(|record| record.membership == *membership)?;
+pub async fn observe(membership: &Membership, survey: &Survey) -> Option<Digest> {
+    let topology = stored_topology(membership)?;
+    differences(membership, &topology, survey).await.ok()?.is_empty().then(|| Digest::of(&topology))
+}
+
+/// Names what is no longer as the stored topology says.
+pub async fn drift(membership: &Membership) -> Option<Finding> {
+    let topology = stored_topology(membership)?;
+    match differences(membership, &topology, &Survey::take().await.ok()?).await {
+        Ok(lines) => {
+            let summary = format!("The node's network has been changed: {}.", lines.first()?);
+            Some(Finding::new(Code::NetworkDrifted, summary).evidence(lines))
+        }
+        Err(finding) => Some(finding),
+    }
+}
+
+fn stored_topology(membership: &Membership) -> Option<Topology> {
+    Record::load().ok()?.filter(|record| record.membership == *membership).map(|record| record.topology)
+}
+
+async fn differences(membership: &Membership, topology: &Topology, survey: &Survey) -> Result<Vec<String>, Finding> {
     let proxy = proxy::Config::for_node(membership, &topology.api_servers);
-    let (repairs, units) = tokio::join!(Repairs::needed(membership, &topology), units::are_set_up(&proxy));
-    (repairs.ok()?.is_empty() && units.ok()?).then(|| Digest::of(&topology))
+    let (repairs, units) = tokio::join!(Repairs::needed(membership, topology, survey), units::are_set_up(&proxy));
+    let mut lines = repairs?.describe();
+    lines.extend((!units?).then(|| "windlass-api-proxy.service is stopped, or a unit's files are changed".to_owned()));
+    Ok(lines)
 }
 
 /// The kubelet and all pods must be gone, or they put their rules back.
@@ -92,12 +114,6 @@ pub async fn tear_down() -> Result<(), Finding> {
     tokio::try_join!(links, rules)?;
     file::remove(RECORD_FILE)?;
     Ok(())
-}
-
-/// The host's own addresses and route destinations, without those that a cluster adds.
-pub async fn host_view() -> Result<(Vec<InterfaceAddress>, Vec<IpNet>), HostError> {
-    let survey = Survey::take().await?;
-    Ok((survey.host_addresses(), survey.host_routes()))
 }
 
 fn parse_json<T: DeserializeOwned>(what: &str, text: &str) -> Result<T, HostError> {

@@ -23,8 +23,8 @@ pub struct Repairs {
 }
 
 impl Repairs {
-    pub async fn needed(membership: &Membership, topology: &Topology) -> Result<Self, Finding> {
-        let (survey, marks) = tokio::try_join!(Survey::take(), rules::marks_in_force())?;
+    pub async fn needed(membership: &Membership, topology: &Topology, survey: &Survey) -> Result<Self, Finding> {
+        let marks = rules::marks_in_force().await?;
         let own = topology.nodes.iter().find(|peer| peer.name == membership.node).ok_or_else(|| {
             Finding::new(Code::HostOperationFailed, "The node is not in the topology that it was given.")
         })?;
@@ -52,8 +52,12 @@ impl Repairs {
         })
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.sysctls.is_empty() && self.routes.is_empty() && self.table.is_none() && self.cni.is_none()
+    /// A line for each thing that is wrong.
+    pub fn describe(&self) -> Vec<String> {
+        let routes = self.routes.lines().map(|change| format!("a route is wrong, and needs `ip {change}`"));
+        let table = self.table.iter().map(|_| "the nftables table `inet windlass` is gone or changed".to_owned());
+        let cni = self.cni.iter().map(|_| format!("{} is gone or changed", cni::CONFIG_FILE));
+        self.sysctls.iter().map(Change::describe).chain(table).chain(cni).chain(routes).collect()
     }
 
     pub async fn make(self) -> Result<(), HostError> {

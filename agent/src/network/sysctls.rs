@@ -18,6 +18,12 @@ pub struct Change {
     value: &'static str,
 }
 
+impl Change {
+    pub fn describe(&self) -> String {
+        format!("net.{} is {}, not {}", self.original.key.replace('/', "."), self.original.value, self.value)
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 struct Setting {
     /// Below [`ROOT`].

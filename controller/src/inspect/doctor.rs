@@ -34,7 +34,7 @@ impl Look {
         let (examined, paths) = tokio::join!(all(examinations), checks::paths(fleet, record, |_| true, &no_listeners));
         let mut findings: Vec<Finding> = examined.into_iter().flatten().chain(paths).chain(clock_skew(world)).collect();
 
-        let topology = Some(Digest::of(&render::topology(record)));
+        let topology = Digest::of(&render::topology(record));
         for (name, host) in world.observed() {
             if let (Some(own), Some(recorded)) = (&host.observation.etcd.sealed, &record.etcd)
                 && own != recorded
@@ -42,8 +42,8 @@ impl Look {
                 let summary = format!("The node's etcd is of cluster {own}, and this one is {recorded}.");
                 findings.push(Finding::new(Code::EtcdSplit, summary).on(name));
             }
-            if host.observation.network != topology {
-                let summary = "The node's routes, rules, forwarding, CNI configuration or API proxy are not as windlass set them.";
+            if host.observation.network.as_ref().is_some_and(|in_force| *in_force != topology) {
+                let summary = "The node has missed a change to the cluster's nodes, so its routes are out of date.";
                 findings.push(Finding::new(Code::NetworkDrifted, summary).on(name));
             }
         }

@@ -9,7 +9,11 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde::{Deserialize, Serialize};
-use windlass_shared::{finding::Finding, spec::SpecError};
+use windlass_shared::{
+    finding::{Code, Finding},
+    redact::redact,
+    spec::SpecError,
+};
 
 use crate::{
     bootstrap::{BinariesError, InvalidAgent},
@@ -65,7 +69,9 @@ impl Problem {
 
     pub fn bad_file(error: &SpecError, file_name: &str, text: &str) -> Self {
         let file = Some(Box::new(serde_json::json!(error)));
-        Self { file, ..Self::new(ProblemCode::BadFile, error.render(file_name, text)) }
+        let finding = Finding::new(Code::BadFile, format!("Line {}: {}.", error.line, error.message)).fix(&error.hint);
+        let findings = vec![finding.evidence(text.lines().nth(error.line.saturating_sub(1)).map(redact))];
+        Self { file, findings, ..Self::new(ProblemCode::BadFile, error.render(file_name, text)) }
     }
 }
 

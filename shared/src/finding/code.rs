@@ -26,6 +26,7 @@ macro_rules! codes {
 
 codes! {
     // The request
+    BadFile: "The cluster file is wrong; nothing was touched." => "Correct the line that is named.",
     ClusterProtected: "The cluster is protected against deletion."
         => "Apply the cluster file with `protect: false`, then delete again.",
     ChangeNotSupported: "The file changes something that windlass cannot change on this cluster."
@@ -76,6 +77,8 @@ codes! {
     // What a host lacks
     ClockSkew: "A host's clock is far from the others', so certificates are not valid there."
         => "Synchronise the clocks, for example with `timedatectl set-ntp true`.",
+    DiskReadOnly: "A file system that the node must write to is read-only."
+        => "Mount it for writing; see `dmesg` for an error that made it so.",
     DiskFull: "A file system that the node needs has too little room."
         => "Free space on it, or enlarge it.",
     HostTooSmall: "The host has too little memory or too few CPUs for its role."

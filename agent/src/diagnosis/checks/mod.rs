@@ -35,8 +35,10 @@ pub async fn run(check: &HostCheck) -> Vec<Finding> {
 /// The checks that need no cluster file. Only windlass's own nodes are known to need its network.
 pub async fn of_running_node(membership: Option<&Membership>) -> Vec<Finding> {
     let mut findings = resources::full_disks(membership.map_or(paths::DEFAULT_ETCD_DIR, |member| &member.etcd_dir));
-    if membership.is_some() {
-        let (programs, forwarding) = tokio::join!(programs::check(), forwarding());
+    if let Some(membership) = membership {
+        let (programs, forwarding, drift) =
+            tokio::join!(programs::check(), forwarding(), crate::network::drift(membership));
+        findings.extend(drift);
         findings.extend([programs, forwarding, network::foreign_cni()].into_iter().flatten().filter(Finding::is_error));
     }
     findings

@@ -114,7 +114,11 @@ fn judge(host: &Resources, check: &HostCheck) -> Vec<Finding> {
 
 fn full(disk: &Disk, min_percent: u64) -> Option<Finding> {
     let problem = match disk {
-        Disk { is_writable: false, .. } => "is read-only".to_owned(),
+        Disk { is_writable: false, .. } => {
+            let finding =
+                Finding::new(Code::DiskReadOnly, format!("The disk that holds {} is read-only.", disk.folder));
+            return Some(finding.evidence([format!("{} is on a mount with the flag `ro`", disk.folder)]));
+        }
         Disk { has_inodes: false, .. } => "has no inodes left".to_owned(),
         _ if disk.free < MIN_FREE_MIB * MIB => "is full".to_owned(),
         _ if disk.free < disk.total / 100 * min_percent => {

@@ -20,6 +20,7 @@ fn explains(cause: Code, effect: Code) -> bool {
         && match cause {
             ControllerFailed | CoreDnsFailed | ForwardingBlocked => effect >= PodUnschedulable,
             ResolverUnusable | CniConflict => matches!(effect, SandboxFailed | CoreDnsFailed) || effect >= NodeNotReady,
+            NetworkDrifted => effect == SandboxFailed || effect >= KubeProxyFailed,
             KubeProxyFailed => effect >= CoreDnsFailed,
             ImagePullFailed => effect >= EtcdFailed,
             _ => effect >= KubeletFailed,
