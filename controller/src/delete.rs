@@ -3,7 +3,7 @@
 use windlass_shared::{
     finding::{Code, Finding, Severity},
     name::Name,
-    wire::Hold,
+    wire::{Epoch, Hold},
 };
 
 use crate::{
@@ -12,9 +12,10 @@ use crate::{
     link::Door,
     plan::{Step, plan_delete, plan_forget},
     progress::Reporter,
+    record::ClusterRecord,
     report::{Options, Report},
     run::Run,
-    survey::Fleet,
+    survey::{Fleet, World},
 };
 
 impl Controller {
@@ -28,9 +29,8 @@ impl Controller {
         }
         let door = Door::new(self).await?;
         let fleet = Fleet::of_members(&door, &record).await;
-        let world = fleet.survey_hosts(&record, None).await;
         if options.dry_run {
-            let plan = plan_delete(&record, &world, &options);
+            let plan = plan_delete(&record, &fleet.survey_hosts(&record, None).await, &options);
             return Ok(Report {
                 steps: plan.graph.steps.iter().map(Step::report).collect(),
                 findings: plan.findings,
@@ -38,8 +38,13 @@ impl Controller {
             });
         }
 
-        let hold = Hold { cluster: record.id.clone(), epoch: self.store().next_epoch(world.highest_epoch()).await? };
-        let plan = plan_delete(&record, &fleet.survey_hosts(&record, Some(&hold)).await, &options);
+        let (mut hold, mut world) = self.fence(&fleet, &record, Epoch::default()).await?;
+        if world.lost().any(|(_, why)| why.code == Code::Superseded) {
+            // The database is behind the agents, as one from a backup is.
+            let seen = fleet.survey_hosts(&record, None).await.highest_epoch();
+            (hold, world) = self.fence(&fleet, &record, seen).await?;
+        }
+        let plan = plan_delete(&record, &world, &options);
         let run = Run { controller: self, door: &door, fleet: &fleet, hold: &hold, reporter: &reporter };
         let (mut left, _) = run.execute(&plan, &mut report).await?;
         // What is left by now either does not answer or cannot be wiped.
@@ -59,5 +64,11 @@ impl Controller {
         }
         report.findings = windlass_shared::finding::rank([report.findings, plan.findings].concat());
         Ok(report)
+    }
+
+    async fn fence(&self, fleet: &Fleet, record: &ClusterRecord, above: Epoch) -> Result<(Hold, World), Error> {
+        let hold = Hold { cluster: record.id.clone(), epoch: self.store().next_epoch(above).await? };
+        let world = fleet.survey_hosts(record, Some(&hold)).await;
+        Ok((hold, world))
     }
 }

@@ -100,7 +100,6 @@ async fn differences(membership: &Membership, topology: &Topology, survey: &Surv
 pub async fn tear_down() -> Result<(), Finding> {
     // A damaged record must not stand in the way of cleaning the host.
     let pod_subnets = Record::load().ok().flatten().map(|record| record.topology.pod_subnets).unwrap_or_default();
-    units::remove().await?;
     cni::remove()?;
     sysctls::put_back()?;
     let links = async {
@@ -111,7 +110,7 @@ pub async fn tear_down() -> Result<(), Finding> {
         foreign_rules::remove().await?;
         rules::remove_tables().await
     };
-    tokio::try_join!(links, rules)?;
+    tokio::try_join!(units::remove(), links, rules)?;
     file::remove(RECORD_FILE)?;
     Ok(())
 }

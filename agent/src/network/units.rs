@@ -11,7 +11,7 @@ use super::{read_json, write_json};
 use crate::{
     host::{
         HostError, file,
-        systemd::{self, API_PROXY, NETWORK, systemctl},
+        systemd::{API_PROXY, NETWORK, systemctl},
     },
     proxy::{CONFIG_FILE, Config},
 };
@@ -72,18 +72,18 @@ async fn proxy_runs_with(config: &Config) -> Result<bool, HostError> {
 }
 
 pub async fn remove() -> Result<(), HostError> {
-    let mut was_loaded = false;
     for (name, _) in UNITS {
         file::remove(boot_link(name))?;
-        let unit = systemd::unit(name).await?;
-        if unit.is_loaded() || unit.is_started() {
-            systemctl(&["stop", name]).await?;
-            was_loaded = true;
-        }
+    }
+    let present: Vec<_> = UNITS.iter().map(|(name, _)| *name).filter(|name| unit_file(name).exists()).collect();
+    if !present.is_empty() {
+        systemctl(&[&["stop"], present.as_slice()].concat()).await?;
+    }
+    for name in &present {
         file::remove(unit_file(name))?;
     }
     file::remove(CONFIG_FILE)?;
-    if was_loaded {
+    if !present.is_empty() {
         systemctl(&["daemon-reload"]).await?;
     }
     Ok(())

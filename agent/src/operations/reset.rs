@@ -65,11 +65,13 @@ pub async fn reset(store: &Store, context: &Context) -> Result<(), Finding> {
     }
 
     context.progress("removing files and the network");
+    // Before the network's units go, so that one reload of systemd serves both.
+    host::blocking(|| Files::none().write()).await?;
     let (mounts_left, torn_down) =
         tokio::join!(host::blocking(move || remove_files(&membership)), network::tear_down());
     let mounts_left = mounts_left?;
     torn_down?;
-    if host::blocking(|| Files::none().write()).await? || kubelet.needs_reload {
+    if systemd::unit(KUBELET).await?.needs_reload {
         systemctl(&["daemon-reload"]).await?;
     }
     if !mounts_left.is_empty() {

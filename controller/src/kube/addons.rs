@@ -17,6 +17,18 @@ const ROLLOUT_STALL_LIMIT: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_millis(250);
 
 impl Kube<'_> {
+    /// `kubeadm join` asks for kube-proxy's configuration, and retries for a while if it is refused. Join tokens
+    /// may read it, and so may any node once kube-proxy's pod is placed there.
+    pub async fn let_nodes_read_kube_proxy_config(&self) -> Result<(), Finding> {
+        let rbac = "rbac.authorization.k8s.io";
+        let binding = json!({
+            "metadata": {"name": "windlass:nodes-kube-proxy"},
+            "roleRef": {"apiGroup": rbac, "kind": "Role", "name": "kube-proxy"},
+            "subjects": [{"apiGroup": rbac, "kind": "Group", "name": "system:nodes"}],
+        });
+        self.create(&format!("/apis/{rbac}/v1/namespaces/kube-system/rolebindings"), binding).await.map(drop)
+    }
+
     /// kubeadm always gives `kube-dns` the tenth address, so a chosen one gets a Service of its own.
     pub async fn serve_dns_at(&self, address: IpAddr) -> Result<(), Finding> {
         let port = |name, protocol| json!({"name": name, "port": 53, "targetPort": 53, "protocol": protocol});

@@ -127,6 +127,9 @@ impl<'a> Worker<'a> {
         // Nothing that can change on a built cluster concerns CoreDNS, and the phase would undo the user's edits.
         let phases = [(InitPhase::KubeProxy, proxy), (InitPhase::CoreDns, dns && !record.built())];
         let phases = phases.into_iter().filter_map(|(phase, wanted)| wanted.then_some(phase)).collect();
+        if proxy {
+            self.kube().let_nodes_read_kube_proxy_config().await?;
+        }
         self.send(step, primary, self.request(self.init(primary, phases))).await?;
         for address in render::dns_service_addresses(spec).filter(|ip| dns && *ip != spec.networking.default_dns()) {
             self.kube().serve_dns_at(address).await?;
