@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, net::SocketAddr, path::Path, time::Duration};
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use http::StatusCode;
 use tokio::{
     net::TcpStream,
@@ -22,10 +23,19 @@ pub async fn keep_probing(backends: watch::Receiver<Backends>, ca: &Path) {
     let mut ticks = interval(INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        ticks.tick().await;
         let backends = backends.borrow().clone();
-        if backends.has_choice() {
-            probes.round(&backends, ca).await;
+        let mut evictions: FuturesUnordered<_> = backends.all().iter().map(|each| each.evicted.notified()).collect();
+        let round = async {
+            ticks.tick().await;
+            if backends.has_choice() {
+                probes.round(&backends, ca).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = round => {}
+            // The probe's own connection to that server goes with the others.
+            Some(()) = evictions.next() => probes = Probes::default(),
         }
     }
 }
