@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from harness.process import eventually
 from harness.traces import traces
 
 # A step that runs beside another can end before its own kill, so only these are certain to be hit.
@@ -32,7 +33,8 @@ def kill_agents_at_each_step(cluster, *command) -> set[str]:
         kills_before = len(killed_at)
         with cluster.windlass.start(*command) as running:
             for node, action in running.started_steps():
-                if (node, action) not in killed_at and node in hosts and hosts[node].kill_agent():
+                if (node, action) not in killed_at and node in hosts:
+                    eventually("the agent is back from its last kill", hosts[node].kill_agent)
                     killed_at.add((node, action))
             if running.finish(expect=None if len(killed_at) > kills_before else 0).returncode == 0:
                 return {action for _, action in killed_at}

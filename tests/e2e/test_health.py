@@ -50,8 +50,12 @@ def test_the_failing_readyz_check_is_named_with_its_start(cluster):
 def test_a_server_that_does_not_answer_is_reported(cluster):
     (host,) = cluster.hosts
 
+    cursor = host.sh("journalctl -n0 -q --show-cursor").removeprefix("-- cursor: ")
+    journal = ("journalctl", "-u", "windlass-agent", "--after-cursor", cursor)
+
     host.sh("iptables -I INPUT -p tcp --dport 6443 -j REJECT --reject-with tcp-reset")
     try:
+        eventually("the agent notices with nobody asking", lambda: "its connect check" in host.run(*journal))
         failing_since(cluster, "connect")
     finally:
         host.sh("iptables -D INPUT -p tcp --dport 6443 -j REJECT --reject-with tcp-reset")
