@@ -67,7 +67,7 @@ impl ClusterRecord {
             id: ClusterId::random(),
             created: Timestamp::now(),
             stage: Stage::Creating,
-            defaults: Defaults::current(),
+            defaults: Defaults::current(&spec),
             spec,
             authorities,
             api_names: Vec::new(),

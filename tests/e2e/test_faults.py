@@ -90,6 +90,7 @@ class TestOnOneCluster:
         finally:
             fault.remove(cluster)
             eventually("doctor finds nothing", lambda: not cluster.windlass.json("doctor", cluster.name)["findings"])
+            cluster.assert_usable()  # a scheduler that is still backing off would hold up the next fault
 
 
 @each_fault(lambda fault: fault.when == "after" and not fault.undo)

@@ -17,6 +17,11 @@ def test_the_cluster_is_usable(cluster):
     assert len(cluster.kubectl_from_outside("get", "nodes", "-o", "name").split()) == 6
 
 
+def test_the_dns_replicas_are_on_different_nodes(cluster):
+    pods = cluster.get("-n", "kube-system", "pods", "-l", "k8s-app=kube-dns")["items"]
+    assert len({pod["spec"]["nodeName"] for pod in pods}) == 2
+
+
 def test_a_second_apply_plans_nothing_and_restarts_nothing(cluster):
     before = [runs(host) for host in cluster.hosts]
     assert cluster.apply()["steps"] == []

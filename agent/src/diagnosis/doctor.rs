@@ -43,13 +43,17 @@ pub async fn doctor() -> Vec<Finding> {
 pub async fn examine(dns: Option<&DnsProbe>) -> Vec<Finding> {
     let membership = state::membership();
     let node = Node::recognise(membership.as_ref());
-    let (host, kubelet, pods, api, in_cluster) = tokio::join!(
+    let (host, kubelet, mut pods, api, in_cluster) = tokio::join!(
         checks::of_running_node(membership.as_ref()),
         kubelet(),
         node.pods(),
         node.control_plane(),
         node.in_cluster(dns),
     );
+    if pods.is_empty() && !in_cluster.is_empty() {
+        // A container that keeps crashing may have been caught in its moment of running.
+        pods = node.pods().await;
+    }
     let mut findings = rules::certificates::judge(&certificates::read(), Timestamp::now());
     findings.extend(node.manifests());
     findings.extend([host, kubelet, pods, api, in_cluster].into_iter().flatten());

@@ -71,7 +71,10 @@ fn repaired(summary: impl Into<String>) -> Finding {
 async fn start(context: &Context) -> Result<Option<serde_json::Value>, Finding> {
     if Runtime::connect().await.is_err() && !systemd::unit(CONTAINERD).await?.is_active() {
         context.progress("starting containerd");
-        if let Err(error) = systemctl(&["enable", "--now", CONTAINERD]).await {
+        // A unit that keeps failing is past its start limit or between two tries, and a plain start minds both.
+        let _ = systemctl(&["reset-failed", CONTAINERD]).await;
+        let enabled = systemctl(&["enable", CONTAINERD]).await;
+        if let Err(error) = enabled.and(systemctl(&["restart", CONTAINERD]).await) {
             return Err(runtime_failure(CriError::Connection(error.to_string())).await);
         }
         context.note(repaired("containerd was stopped, so windlass started and enabled it."));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use windlass_shared::spec::{ClusterSpec, NodeSpec, Role};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Defaults {
@@ -14,11 +15,22 @@ pub struct Defaults {
 }
 
 impl Defaults {
-    pub fn current() -> Self {
-        let coredns = json!({"spec": {"template": {"spec": {"containers": [
+    pub fn current(spec: &ClusterSpec) -> Self {
+        let mut coredns = json!({"spec": {"template": {"spec": {"containers": [
             // The stock probe finds a ready server up to ten seconds late. It still takes 30 s to give one up.
             {"name": "coredns", "readinessProbe": {"periodSeconds": 1, "failureThreshold": 30}},
         ]}}}});
+        if can_spread_dns(spec) {
+            // Otherwise both replicas often land on the first node that is Ready, and die with it.
+            coredns["spec"]["template"]["spec"]["topologySpreadConstraints"] = json!([{
+                "topologyKey": "kubernetes.io/hostname",
+                "labelSelector": {"matchLabels": {"k8s-app": "kube-dns"}},
+                "maxSkew": 1,
+                "minDomains": 2,
+                "nodeTaintsPolicy": "Honor",
+                "whenUnsatisfiable": "DoNotSchedule",
+            }]);
+        }
         Self {
             // Nodes join with certificates, so nobody needs the token that kubeadm insists on making.
             init: json!({"bootstrapTokens": [{"ttl": "1s"}]}),
@@ -35,4 +47,11 @@ impl Defaults {
             patches: [("corednsdeployment00-windlass+strategic.json".to_owned(), coredns.to_string())].into(),
         }
     }
+}
+
+/// Only control planes count, since workers come and go.
+fn can_spread_dns(spec: &ClusterSpec) -> bool {
+    let tolerated = ["node-role.kubernetes.io/control-plane", "CriticalAddonsOnly"];
+    let takes_dns = |node: &&NodeSpec| node.taints.iter().all(|taint| tolerated.contains(&taint.key.as_str()));
+    spec.nodes.iter().filter(|node| node.role == Role::ControlPlane).filter(takes_dns).count() > 1
 }
