@@ -44,8 +44,6 @@ pub struct World {
     pub positions: BTreeMap<Name, Position>,
     /// The agent binaries that the request has brought.
     pub agents: Vec<Pin>,
-    /// None is upgraded, whatever its version.
-    pub keeps_kubelets: bool,
     pub now: Timestamp,
 }
 
@@ -271,7 +269,6 @@ impl Fleet {
         hosts.extend(all(looks).await);
         let (nodes, dns) = objects.into_inner().unzip();
         World {
-            keeps_kubelets: false,
             hosts,
             nodes,
             dns: dns.flatten(),

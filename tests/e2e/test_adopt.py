@@ -23,7 +23,7 @@ def cluster(shared_site):
     return cluster
 
 
-def test_it_is_adopted_and_no_container_restarts(cluster):
+def test_it_is_adopted_although_that_is_killed_twice_and_no_container_restarts(cluster):
     start_pods(cluster, cluster.hosts)
     cluster.kubectl("-n", "kube-system", "rollout", "status", "deployment/coredns")
     containers, adopt = [host.containers() for host in cluster.hosts], ("adopt", "demo", "198.18.0.1", "--yes")
@@ -32,6 +32,9 @@ def test_it_is_adopted_and_no_container_restarts(cluster):
     ssh.install(cluster.windlass, cluster.hosts[1])
     planned = cluster.windlass.json(*adopt, "--dry-run")
     assert cluster.windlass.cluster_names() == []
+    for action in ("adopt", "configure-kubelet"):
+        with cluster.windlass.start(*adopt) as killed:
+            next(step for step in killed.started_steps() if step[1] == action)
 
     printed = cluster.windlass.run(*adopt).stdout
 

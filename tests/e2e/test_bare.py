@@ -161,14 +161,13 @@ def test_a_running_cluster_on_containerd_1_gets_a_registry(site, images):
     cluster = site.create(1, 1)
     for host in cluster.hosts:
         host.sh("ctr -n k8s.io images rm --sync lab.test/busybox:1")
-    # Not the containers: the image's containerd 1.7 loses some at any restart.
-    kubelets = [host.unit("kubelet", "MainPID") for host in cluster.hosts]
+    before = [set(host.containers()) for host in cluster.hosts]
     cluster.spec["registries"] = [images]
 
     assert {step["action"] for step in cluster.apply()["steps"]} == {"prepare-runtime"}
 
     cluster.assert_usable()
-    assert [host.unit("kubelet", "MainPID") for host in cluster.hosts] == kubelets
+    assert [old - set(host.containers()) for host, old in zip(cluster.hosts, before, strict=True)] == [set(), set()]
     site.windlass.run("bundle", cluster.name, "--to", bundle := site.folder / "bundle.tar.gz")
     text = gzip.decompress(bundle.read_bytes())
     assert registry.ADDRESS.encode() in text and b"p4ss" not in text

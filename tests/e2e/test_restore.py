@@ -66,6 +66,12 @@ def test_no_control_plane_is_wiped_for_hosts_that_are_not_there(cluster, key, sh
 def test_after_the_loss_of_quorum_a_snapshot_from_the_bucket_brings_it_back(cluster, bucket, key, shared_site):
     (password := shared_site.folder / "s3-password").write_text("b")
     s3 = {"url": f"{S3}/safe/etcd", "username": "a", "passwordFile": str(password), "recipients": [key[1]]}
+    cluster.spec["snapshots"] = {"every": "1h", "keep": 2, "s3": s3 | {"url": f"{S3}/absent/etcd"}}
+    cluster.apply()
+    for _ in range(2):
+        assert "NoSuchBucket" in cluster.hosts[0].sh("! windlass-agent snapshot 2>&1; sleep 1")
+    assert cluster.hosts[0].sh("ls /var/lib/windlass/snapshots").count("scheduled-") == 1
+    assert "snapshot-failed" in [finding["code"] for finding in cluster.status()["findings"]]
     cluster.spec["snapshots"] = {"every": "10s", "keep": 1, "s3": s3}
     cluster.apply()
     sent = eventually("a snapshot arrives", lambda: list(bucket.objects.filter(Prefix="etcd/demo/node1/")))[0]

@@ -39,11 +39,13 @@ def test_an_upgrade_that_is_killed_half_way_loses_no_write_and_fails_no_request(
     with under_load(cluster.hosts[:3], client=cluster.hosts[3]) as load:
         with cluster.windlass.start(*cluster.apply_command()) as apply:
             next(step for step in apply.started_steps() if step == ("node2", "restart-control-plane"))
+        assert not any("pause:3.10.1" in host.read("/etc/containerd/config.toml") for host in cluster.hosts)
         cluster.apply()
 
     load.assert_nothing_was_lost(cluster.hosts[0])
     eventually("all run the new version", lambda: running_versions(cluster) == {VERSION}, 60)
     assert [node["spec"].get("unschedulable") for node in cluster.get("nodes")["items"]] == [None] * 5
+    assert all("pause:3.10.1" in host.read("/etc/containerd/config.toml") for host in cluster.hosts)
     assert "before-upgrade-" in cluster.hosts[0].sh("ls /var/lib/windlass/snapshots")
     assert cluster.apply()["steps"] == []
 

@@ -1,5 +1,7 @@
 """Looking after a running cluster. Each test leaves it in order."""
 
+from itertools import islice
+
 import pytest
 import yaml
 
@@ -119,8 +121,13 @@ def test_an_agent_that_does_not_come_up_is_taken_back(cluster):
     assert cluster.apply()["steps"] == []
 
 
-def test_after_the_ca_is_rotated_an_old_copy_of_the_state_is_locked_out(cluster, tmp_path):
+def test_after_a_rotation_of_the_ca_that_is_killed_twice_an_old_copy_of_the_state_is_locked_out(cluster, tmp_path):
     run("cp", "-a", cluster.windlass.state, stolen := tmp_path / "stolen")
+    # Each pass over the two nodes is a stage, and each run starts with the stage that was cut off.
+    for _ in range(2):
+        with cluster.windlass.start("rotate-ca", "--yes") as killed:
+            assert len(list(islice(killed.started_steps(), 4))) == 4
+        assert [node["reachable"] for node in cluster.status()["nodes"]] == [True, True]
 
     cluster.windlass.run("rotate-ca", "--yes")
 

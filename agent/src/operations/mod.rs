@@ -30,7 +30,14 @@ use windlass_shared::{
 
 pub(crate) use self::{adopt::describe, agent_trial::is_on_trial, roll::roll};
 pub use self::{context::Context, gate::Gate, reset::reset_locally};
-use crate::{host, kubelet::credentials, network, probe, provision, runtime, server::Machine, upkeep::snapshots};
+use crate::{
+    host,
+    kubelet::credentials,
+    network, probe, provision,
+    runtime::{self, Occasion},
+    server::Machine,
+    upkeep::snapshots,
+};
 
 /// Answers with the operation's events, of which the last is `Done` or `Failed`.
 pub async fn start(
@@ -92,7 +99,9 @@ pub(crate) async fn perform(
             context.unless_superseded(provision::install(&wanted, role, None, context, async { Ok(()) })).await?;
         }
         Operation::PrepareRuntime(needs) => {
-            context.unless_superseded(runtime::prepare(&needs, member?.membership.role, false, context)).await?;
+            context
+                .unless_superseded(runtime::prepare(&needs, member?.membership.role, Occasion::Check, context))
+                .await?;
         }
         Operation::SetUpNetwork(topology) => network::apply(&member?.membership, &topology).await?,
         Operation::ConfigureKubelet(settings) => {

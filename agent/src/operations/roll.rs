@@ -48,7 +48,8 @@ async fn change(
     };
     if let Err(failure) = attempt.await {
         context.progress("putting the earlier control plane back");
-        let etcd_has_served = kube::etcd_health(membership.node_ips[0]).await.is_ok();
+        let etcd_has_served =
+            previous_files::have_another_etcd()? && kube::etcd_health(membership.node_ips[0]).await.is_ok();
         return Err(go_back(membership, etcd_has_served, failure, context).await?);
     }
     if let Some(digest) = digest {

@@ -14,6 +14,7 @@ use crate::{
         unit::{self, Health},
     },
     provision,
+    runtime::{self, Occasion},
     state::Member,
 };
 
@@ -24,6 +25,7 @@ pub async fn upgrade(member: &Member, wanted: &Install, context: &Context) -> Re
     kubeadm::run("upgrade node", &[&[SKIP_PHASES], kubeadm::patches_option()].concat()).await?;
     kubeadm::sync_files().await?;
     provision::replace(wanted, context).await?;
+    runtime::prepare(&wanted.runtime, member.membership.role, Occasion::Turn, context).await?;
     context.progress("restarting the kubelet");
     // systemd does not notice a unit that now comes from another folder.
     systemctl(&["daemon-reload"]).await?;

@@ -21,7 +21,7 @@ use windlass_shared::{
 use crate::{
     host::{self, paths},
     operations::Context,
-    runtime,
+    runtime::{self, Occasion},
 };
 
 pub fn cache() -> Cache {
@@ -55,7 +55,8 @@ pub async fn install(
     let images = async {
         tokio::try_join!(kubeadm.clone(), put(&[Piece::Containerd, Piece::Runc]))?;
         let is_new = wanted.pieces.contains(&Piece::Containerd);
-        runtime::prepare(&wanted.runtime, role, is_new, context).await
+        runtime::prepare(&wanted.runtime, role, if is_new { Occasion::Installed } else { Occasion::Check }, context)
+            .await
     };
     let certificates = async {
         kubeadm.clone().await?;

@@ -76,12 +76,15 @@ pub fn repairs(file: &DocumentMut, in_force: Option<&Json>, wanted: &Wanted<'_>)
         repairs.push(Repair::CniConfDir);
     }
 
-    // containerd 2 no longer reports this one.
-    let in_file = || sandbox_key(file).iter().try_fold(file.as_item(), |item, key| item.get(key))?.as_str();
-    let sandbox_image = in_force["sandboxImage"].as_str().or_else(in_file);
-    let other_image = wanted.sandbox_image.filter(|wanted| sandbox_image != Some(wanted));
+    let other_image = wanted.sandbox_image.filter(|wanted| sandbox_image(file, in_force) != Some(wanted));
     repairs.extend(other_image.map(|image| Repair::SandboxImage(image.to_owned())));
     repairs
+}
+
+/// Absent for containerd 2's default, which it does not report.
+pub fn sandbox_image<'a>(file: &'a DocumentMut, in_force: &'a Json) -> Option<&'a str> {
+    let in_file = || sandbox_key(file).iter().try_fold(file.as_item(), |item, key| item.get(key))?.as_str();
+    in_force["sandboxImage"].as_str().or_else(in_file)
 }
 
 /// For a containerd that has never run, so that it need not start twice.

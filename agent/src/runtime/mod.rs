@@ -1,11 +1,12 @@
 //! Makes containerd ready for the kubelet: running, configured to match, and holding the node's images.
 
+mod cgroups;
 mod config;
 pub mod images;
 mod registries;
 mod sources;
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use windlass_shared::{
     finding::{Code, Finding, Severity},
@@ -23,7 +24,7 @@ use crate::{
     cri::{CriError, Runtime},
     diagnosis::runtime_failure,
     host::{
-        file,
+        self, file, paths,
         systemd::{self, CONTAINERD, systemctl},
     },
     operations::Context,
@@ -34,8 +35,18 @@ const ORIGINAL: &str = "/etc/containerd/config.toml.before-windlass";
 const START_LIMIT: Duration = Duration::from_secs(15);
 const START_POLL: Duration = Duration::from_millis(50);
 
-/// `is_new` says that containerd has just been installed.
-pub async fn prepare(needs: &RuntimeNeeds, role: Role, is_new: bool, context: &Context) -> Result<(), Finding> {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    /// containerd has just been installed.
+    Installed,
+    /// Other nodes may be at it too, so a joined node keeps a sandbox image that works.
+    Check,
+    /// The node's turn in an upgrade.
+    Turn,
+}
+
+pub async fn prepare(needs: &RuntimeNeeds, role: Role, occasion: Occasion, context: &Context) -> Result<(), Finding> {
+    let is_new = occasion == Occasion::Installed;
     let changes_sources = sources::in_force() != needs.sources.digest();
     if changes_sources {
         sources::record(None)?;
@@ -43,7 +54,9 @@ pub async fn prepare(needs: &RuntimeNeeds, role: Role, is_new: bool, context: &C
     let started = async { if is_new { Ok(None) } else { start(context).await } };
     let (images, started) = tokio::join!(images::needed(needs, role), started);
     let (images, mut in_force) = (images?, started?);
-    let wanted = Wanted { systemd_cgroup: needs.cgroup_driver == "systemd", sandbox_image: sandbox(&images) };
+    let keeps_sandbox = occasion == Occasion::Check && runs_pods_with(in_force.as_ref()).await?;
+    let sandbox_image = sandbox(&images).filter(|_| !keeps_sandbox);
+    let wanted = Wanted { systemd_cgroup: needs.cgroup_driver == "systemd", sandbox_image };
     if is_new {
         in_force = configure(&needs.sources, Some(&wanted)).await?;
         systemctl(&["enable", "--no-reload", CONTAINERD]).await?;
@@ -60,6 +73,15 @@ pub async fn prepare(needs: &RuntimeNeeds, role: Role, is_new: bool, context: &C
     images::import_packed(&runtime, &needs.sources, role, context).await?;
     images::pull_missing(&runtime, &images, &in_force, &needs.sources, context).await?;
     Ok(sources::record(Some(&needs.sources))?)
+}
+
+/// Whether the node has joined, and has the sandbox image that containerd is set to.
+async fn runs_pods_with(in_force: Option<&serde_json::Value>) -> Result<bool, Finding> {
+    let Some(in_force) = in_force.filter(|_| Path::new(paths::KUBELET_KUBECONFIG).exists()) else { return Ok(false) };
+    match config::sandbox_image(&config::parse(file::read(CONFIG)?.as_deref())?, in_force).map(str::to_owned) {
+        Some(image) => Ok(Runtime::connect().await?.has_image(&image).await?),
+        None => Ok(true),
+    }
 }
 
 /// Takes the cluster's logins and proxy off the host. containerd need not work.
@@ -198,6 +220,7 @@ async fn restart_with(new: &str, old: Option<&str>) -> Result<Option<serde_json:
         }
         file::write(CONFIG, new, mode)?;
     }
+    host::blocking(cgroups::return_strays).await;
     let error = match systemctl(&["restart", CONTAINERD]).await {
         Err(error) => CriError::Connection(error.to_string()),
         Ok(_) => match settings_in_force().await? {

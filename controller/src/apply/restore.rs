@@ -14,7 +14,7 @@ use crate::{
     checks,
     error::Error,
     link::Door,
-    plan::{Step, plan_apply, plan_clearing},
+    plan::{Plan, Step, plan_apply, plan_clearing},
     pools::Ledger,
     record::{ClusterRecord, Restore, Stage},
     report::Action,
@@ -93,29 +93,14 @@ impl Apply<'_> {
     ) -> Result<bool, Error> {
         let members = |spec: &ClusterSpec| spec.control_planes().map(|node| node.name.clone()).collect::<Vec<_>>();
         let (world, known) = (fleet.survey_hosts(record, None).await, record.nodes.len());
-        for action in [Action::Forget, Action::Reset] {
-            let plan = plan_clearing(action, spec, record, &world, &self.options);
-            self.report.findings.extend(plan.findings.iter().cloned());
-            let mut cleared = record.clone();
-            cleared.nodes.retain(|name, _| plan.graph.steps.iter().all(|step| step.node.as_ref() != Some(name)));
-            let wipes = action == Action::Reset && !plan.graph.steps.is_empty();
-            if plan.refused || (wipes && !self.could_restore(&snapshot, spec, fleet, cleared.clone()).await) {
-                return Ok(false);
-            } else if self.options.dry_run {
-                self.report.steps.extend(plan.graph.steps.iter().map(Step::report));
-            } else if !plan.graph.steps.is_empty() {
-                let epoch = self.controller.store().next_epoch(world.highest_epoch()).await?;
-                let hold = &Hold { cluster: record.id.clone(), epoch };
-                let run = Run { controller: self.controller, door, fleet, hold, reporter: self.reporter };
-                if !run.execute(&plan, &mut self.report).await?.1 {
-                    return Ok(false);
-                }
-                for (_, wiped) in record.nodes.iter().filter(|(name, _)| wipes && !cleared.nodes.contains_key(*name)) {
-                    self.controller.store().revoke(&wiped.key).await?;
-                }
-            }
-            *record = cleared;
-            self.part_with_leavers(door, fleet, &plan, record).await?;
+        let forgetting = plan_clearing(Action::Forget, spec, record, &world, &self.options);
+        if !self.see_off(&forgetting, door, fleet, &world, record).await? {
+            return Ok(false);
+        }
+        let wiping = plan_clearing(Action::Reset, spec, record, &world, &self.options);
+        let is_safe = wiping.graph.steps.is_empty() || self.could_restore(&snapshot, spec, fleet, after(&wiping)).await;
+        if !(is_safe && self.see_off(&wiping, door, fleet, &world, record).await?) {
+            return Ok(false);
         }
 
         let resumes = record.nodes.len() == known && members(spec) == members(&record.spec);
@@ -124,6 +109,35 @@ impl Apply<'_> {
         }
         record.stage = Stage::Creating;
         Ok(true)
+    }
+
+    /// Says whether the plan's nodes have left `record`.
+    async fn see_off(
+        &mut self,
+        plan: &Plan,
+        door: &Door<'_>,
+        fleet: &mut Fleet,
+        world: &World,
+        record: &mut ClusterRecord,
+    ) -> Result<bool, Error> {
+        self.report.findings.extend(plan.findings.iter().cloned());
+        if plan.refused {
+            return Ok(false);
+        } else if self.options.dry_run {
+            self.report.steps.extend(plan.graph.steps.iter().map(Step::report));
+        } else if !plan.graph.steps.is_empty() {
+            let store = self.controller.store();
+            let hold = &Hold { cluster: record.id.clone(), epoch: store.next_epoch(world.highest_epoch()).await? };
+            let run = Run { controller: self.controller, door, fleet, hold, reporter: self.reporter };
+            if !run.execute(plan, &mut self.report).await?.1 {
+                return Ok(false);
+            }
+            for leaver in plan.graph.steps.iter().flat_map(|step| &step.node) {
+                store.revoke(&record.nodes[leaver].key).await?;
+            }
+        }
+        *record = after(plan);
+        self.part_with_leavers(door, fleet, plan, record).await.map(|()| true)
     }
 
     /// Before a control plane is wiped for others.
@@ -170,6 +184,15 @@ impl Apply<'_> {
         }
         Ok(())
     }
+}
+
+/// The plan's record, without the nodes that it sees off.
+fn after(plan: &Plan) -> ClusterRecord {
+    let mut record = plan.record.clone();
+    for leaver in plan.graph.steps.iter().flat_map(|step| &step.node) {
+        record.nodes.remove(leaver);
+    }
+    record
 }
 
 fn mark(record: &mut ClusterRecord, snapshot: Blob) {

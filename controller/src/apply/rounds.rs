@@ -70,11 +70,7 @@ impl Apply<'_> {
     ) -> Result<bool, Error> {
         let mut round = 0;
         loop {
-            let mut world = World {
-                agents: self.agents.clone(),
-                keeps_kubelets: self.options.keeps_kubelets,
-                ..fleet.survey(record, None).await
-            };
+            let mut world = World { agents: self.agents.clone(), ..fleet.survey(record, None).await };
             world.positions = underlay::locate(fleet, spec, record, &world).await;
             let mut plan = plan_apply(spec, record, &world, &self.options);
             let settled = plan.graph.steps.is_empty() && !world.observed().any(|(_, host)| host.observation.busy);
@@ -84,7 +80,7 @@ impl Apply<'_> {
                 let is_same = fenced.observed().map(|(name, _)| name).eq(world.observed().map(|(name, _)| name));
                 let positions =
                     if is_same { world.positions } else { underlay::locate(fleet, spec, record, &fenced).await };
-                world = World { positions, agents: world.agents, keeps_kubelets: world.keeps_kubelets, ..fenced };
+                world = World { positions, agents: world.agents, ..fenced };
                 plan = plan_apply(spec, record, &world, &self.options);
             }
             let start_ms = self.reporter.elapsed_ms();

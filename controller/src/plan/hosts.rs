@@ -15,6 +15,7 @@ use super::install;
 use crate::{
     record::ClusterRecord,
     render,
+    report::Options,
     survey::{World, belongs},
 };
 
@@ -22,13 +23,14 @@ use crate::{
 const SKEW_ERROR: SignedDuration = SignedDuration::from_secs(60);
 const SKEW_WARNING: SignedDuration = SignedDuration::from_secs(5);
 
-pub(super) fn inspect(record: &ClusterRecord, world: &World) -> Vec<Finding> {
+pub(super) fn inspect(record: &ClusterRecord, world: &World, options: &Options) -> Vec<Finding> {
     let mut findings = duplicates(record, world);
     let mut any_new = false;
     for node in &record.spec.nodes {
         let Some(host) = world.host(&node.name).map(|host| &host.observation) else { continue };
         let mut own = Vec::from_iter(occupied(record, host));
-        let pieces = install::needed(record, world, node, host).map(|it| &it.pieces | &it.ahead).unwrap_or_default();
+        let pieces =
+            install::needed(record, world, node, host, options).map(|it| &it.pieces | &it.ahead).unwrap_or_default();
         if own.is_empty() {
             own.extend(install::refusal(&record.spec, host, &pieces));
         }

@@ -11,7 +11,7 @@ use windlass_shared::{
 };
 
 use super::rollout;
-use crate::{record::ClusterRecord, survey::World};
+use crate::{record::ClusterRecord, report::Options, survey::World};
 
 #[derive(Debug)]
 pub struct Installation {
@@ -35,10 +35,11 @@ pub(super) fn needed(
     world: &World,
     node: &NodeSpec,
     host: &Observation,
+    options: &Options,
 ) -> Option<Installation> {
     let (spec, mut ahead) = (&record.spec, BTreeSet::new());
     let mut pieces = pieces(spec, node.role, host);
-    if rollout::is_behind(record, world, node) {
+    if rollout::is_behind(record, world, node, options) {
         pieces.extend((host.facts.kubeadm != Some(spec.kubernetes_version)).then_some(Piece::Kubeadm));
         ahead.extend([Piece::Kubelet, Piece::Kubectl].into_iter().filter(|piece| !host.facts.lacks.contains(piece)));
     }

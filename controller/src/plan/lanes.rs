@@ -7,7 +7,11 @@ use windlass_shared::{
 };
 
 use super::{Graph, mesh::MeshOrder};
-use crate::{record::ClusterRecord, report::Action, survey::World};
+use crate::{
+    record::ClusterRecord,
+    report::{Action, Options},
+    survey::World,
+};
 
 /// One node's chain of steps.
 pub(super) struct Lane<'a> {
@@ -41,14 +45,17 @@ pub(super) struct Planner<'a> {
     pub topology: Option<Digest>,
     pub publishes: bool,
     pub mesh: MeshOrder,
-    pub replaces_agents: bool,
+    pub options: &'a Options,
     pub agent_turns: Turns,
+    pub runtime_turns: Turns,
 }
 
 /// Lets nodes take turns, alone or in batches. A failure stops all later turns.
 pub(super) struct Turns {
     batch: usize,
     room: usize,
+    /// How many batches have begun.
+    pub begun: usize,
     earlier: Vec<Option<usize>>,
     current: Vec<Option<usize>>,
 }
@@ -57,13 +64,14 @@ impl Turns {
     pub fn new(spec: &ClusterSpec) -> Self {
         let workers = spec.nodes.iter().filter(|node| node.role == Role::Worker).count();
         let batch = spec.max_unavailable.map_or((workers / 10).max(1), usize::from);
-        Self { batch, room: 0, earlier: Vec::new(), current: Vec::new() }
+        Self { batch, room: 0, begun: 0, earlier: Vec::new(), current: Vec::new() }
     }
 
     /// Gives the steps that the next node waits for.
     pub fn begin(&mut self, alone: bool) -> Vec<Option<usize>> {
         if self.room == 0 || alone {
             self.earlier = std::mem::take(&mut self.current);
+            self.begun += 1;
             self.room = if alone { 1 } else { self.batch };
         }
         self.room -= 1;

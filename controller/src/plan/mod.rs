@@ -102,7 +102,8 @@ pub fn plan_apply(wanted: &ClusterSpec, recorded: &ClusterRecord, world: &World,
         let needed = roles.get(name) == Some(&Role::ControlPlane) && recorded.etcd.is_none();
         if why.code.is_host_off() && !needed { &mut findings } else { &mut refusals }.push(why.clone());
     }
-    let (errors, warnings): (Vec<_>, Vec<_>) = hosts::inspect(&record, world).into_iter().partition(Finding::is_error);
+    let (errors, warnings): (Vec<_>, Vec<_>) =
+        hosts::inspect(&record, world, options).into_iter().partition(Finding::is_error);
     refusals.extend(errors);
     if refusals.is_empty() {
         refusals = placement::place(&mut record, world);
@@ -112,7 +113,7 @@ pub fn plan_apply(wanted: &ClusterSpec, recorded: &ClusterRecord, world: &World,
     }
 
     let blocked: BTreeSet<Name> = findings.iter().filter_map(|finding| finding.node.clone()).collect();
-    let (graph, primary) = steps::plan(&record, world, &blocked, &forgotten, options.replace_agents);
+    let (graph, primary) = steps::plan(&record, world, &blocked, &forgotten, options);
     note_intent(&mut record, &graph);
     findings.extend(warnings);
     findings.extend(awaited_network(wanted, world));
@@ -122,7 +123,7 @@ pub fn plan_apply(wanted: &ClusterSpec, recorded: &ClusterRecord, world: &World,
     let installing: BTreeSet<_> =
         graph.steps.iter().filter(|step| step.action == Action::Install).flat_map(|step| &step.node).collect();
     let installs = wanted.nodes.iter().filter(|node| installing.contains(&node.name)).filter_map(|node| {
-        Some((node.name.clone(), install::needed(&record, world, node, &world.host(&node.name)?.observation)?))
+        Some((node.name.clone(), install::needed(&record, world, node, &world.host(&node.name)?.observation, options)?))
     });
     let agents = world.observed().filter_map(|(name, host)| {
         Some((name.clone(), rollout::new_agent(world, &host.observation, options.replace_agents)?.clone()))

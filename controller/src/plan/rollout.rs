@@ -19,7 +19,7 @@ use crate::{
     bootstrap::Pin,
     record::ClusterRecord,
     render,
-    report::Action,
+    report::{Action, Options},
     survey::{World, belongs},
 };
 
@@ -86,8 +86,13 @@ fn kubelet_versions(world: &World, node: &Name) -> Vec<Version> {
     world.host(node).and_then(|host| host.observation.facts.kubelet).into_iter().chain(reported).collect()
 }
 
-pub(super) fn kubelet_upgrade(record: &ClusterRecord, world: &World, node: &NodeSpec) -> Option<KubeletUpgrade> {
-    in_service(record, world, &node.name).filter(|_| !world.keeps_kubelets)?;
+pub(super) fn kubelet_upgrade(
+    record: &ClusterRecord,
+    world: &World,
+    node: &NodeSpec,
+    options: &Options,
+) -> Option<KubeletUpgrade> {
+    in_service(record, world, &node.name).filter(|_| !options.keeps_kubelets)?;
     let (found, wanted) = (kubelet_versions(world, &node.name), record.spec.kubernetes_version);
     found
         .iter()
@@ -95,8 +100,8 @@ pub(super) fn kubelet_upgrade(record: &ClusterRecord, world: &World, node: &Node
         .then(|| KubeletUpgrade { drains: found.iter().any(|it| it.minor != wanted.minor) })
 }
 
-pub(super) fn is_behind(record: &ClusterRecord, world: &World, node: &NodeSpec) -> bool {
-    kubelet_upgrade(record, world, node).is_some()
+pub(super) fn is_behind(record: &ClusterRecord, world: &World, node: &NodeSpec, options: &Options) -> bool {
+    kubelet_upgrade(record, world, node, options).is_some()
         || matches!(reason(record, world, &node.name), Some(Reason::Version(_)))
 }
 
@@ -146,10 +151,19 @@ pub(super) fn outdated_agents(world: &World) -> impl Iterator<Item = Finding> {
 impl Planner<'_> {
     pub(super) fn upgrade_agent(&mut self, lane: &mut Lane) {
         let is_on_trial = lane.host.upkeep.agent.as_ref().is_some_and(|agent| agent.is_on_trial);
-        if is_on_trial || new_agent(self.world, lane.host, self.replaces_agents).is_some() {
+        if is_on_trial || new_agent(self.world, lane.host, self.options.replace_agents).is_some() {
             let before = self.agent_turns.begin(lane.is_control_plane());
             let step = lane.then(&mut self.graph, Action::UpgradeAgent, &before);
             self.agent_turns.end(step);
+        }
+    }
+
+    /// New sources restart containerd, which nodes that are in service do in turn.
+    pub(super) fn prepare_runtime(&mut self, lane: &mut Lane, action: Action, restarts_in_service: bool) {
+        let before = if restarts_in_service { self.runtime_turns.begin(lane.is_control_plane()) } else { Vec::new() };
+        let step = lane.then(&mut self.graph, action, &before);
+        if restarts_in_service {
+            self.runtime_turns.end(step);
         }
     }
 

@@ -20,7 +20,7 @@ use crate::{
     kube::Node,
     record::{ClusterRecord, Stage},
     render,
-    report::Action,
+    report::{Action, Options},
     survey::{Seen, World, serves},
 };
 
@@ -32,7 +32,7 @@ pub(super) fn plan(
     world: &World,
     blocked: &BTreeSet<Name>,
     forgotten: &BTreeSet<Name>,
-    replaces_agents: bool,
+    options: &Options,
 ) -> (Graph, Option<Name>) {
     let all_known = !world.hosts.values().any(|seen| matches!(seen, Seen::NotEnrolled));
     let topology = all_known.then(|| Digest::of(&render::topology(record)));
@@ -44,7 +44,8 @@ pub(super) fn plan(
         topology,
         publishes,
         mesh: MeshOrder::new(record),
-        replaces_agents,
+        options,
+        runtime_turns: Turns::new(&record.spec),
         agent_turns: Turns::new(&record.spec),
     };
 
@@ -103,7 +104,7 @@ impl<'a> Planner<'a> {
     fn prepare<'l>(&mut self, node: &'l NodeSpec, host: &'l Observation) -> Lane<'l> {
         let placed = self.record.nodes.get(&node.name);
         let unproven = !self.record.built() || placed.is_none_or(|placed| !placed.verified);
-        let is_behind = rollout::is_behind(self.record, self.world, node);
+        let is_behind = rollout::is_behind(self.record, self.world, node, self.options);
         let mut lane = Lane { node, host, last: None, rolls: false, is_behind, unproven };
         self.upgrade_agent(&mut lane);
         let graph = &mut self.graph;
@@ -120,12 +121,16 @@ impl<'a> Planner<'a> {
                 graph.explain(explain_place(placed));
             }
         }
-        let installation = install::needed(self.record, self.world, node, host);
+        let in_service = host.kubelet.joined && (!lane.is_control_plane() || host.etcd.sealed.is_some());
+        let has_sources = host.sources == render::sources(self.record, &node.name).digest();
+        let restarts_runtime = in_service && !has_sources;
+        let installation = install::needed(self.record, self.world, node, host, self.options);
         if let Some(installation) = &installation {
-            lane.then(graph, Action::Install, &[]);
-            graph.explain(installation.explain(self.record.spec.kubernetes_version));
+            self.prepare_runtime(&mut lane, Action::Install, restarts_runtime);
+            self.graph.explain(installation.explain(self.record.spec.kubernetes_version));
             lane.unproven = true;
         }
+        let graph = &mut self.graph;
         if self.topology.is_none() || host.network != self.topology {
             let step = lane.then(graph, Action::SetUpNetwork, self.mesh.before_set_up(placed, host));
             if let Some(mtu) = self.mesh.mtu.filter(|_| self.topology.is_some()) {
@@ -135,7 +140,6 @@ impl<'a> Planner<'a> {
         } else if lane.is_control_plane() {
             self.mesh.control_planes.push(None);
         }
-        let in_service = host.kubelet.joined && (!lane.is_control_plane() || host.etcd.sealed.is_some());
         // The API may be waiting for this very kubelet, which then cannot wait for the API.
         let holds_up_api = lane.is_control_plane() && !host.kubelet.running;
         if host.kubelet.settings != Some(Digest::of(&render::kubelet_settings(&self.record.spec, node))) {
@@ -151,11 +155,11 @@ impl<'a> Planner<'a> {
             .as_ref()
             .and_then(|nodes| nodes.get(&node.name))
             .is_some_and(|seen| !works(self.record, seen));
-        let has_sources = host.sources == render::sources(self.record, &node.name).digest();
         // `install` does this too.
         if installation.is_none() && (!in_service || unproven || not_ready || !has_sources) {
-            lane.then(graph, Action::PrepareRuntime, &[]);
+            self.prepare_runtime(&mut lane, Action::PrepareRuntime, restarts_runtime);
         }
+        let graph = &mut self.graph;
         if let Some(set_ups) = self.mesh.before_check(node.role).filter(|_| unproven) {
             lane.then(graph, Action::CheckMesh, set_ups);
         }
@@ -247,8 +251,8 @@ impl<'a> Planner<'a> {
         let mut turns = Turns::new(&record.spec);
         let mut waits: Vec<Option<usize>> = Vec::new();
         // A node whose turn was cut off, or has failed, must work before the next is upgraded.
-        lanes.sort_by_key(|lane| rollout::kubelet_upgrade(record, self.world, lane.node).is_some());
-        let mut all_work = None;
+        lanes.sort_by_key(|lane| rollout::kubelet_upgrade(record, self.world, lane.node, self.options).is_some());
+        let mut first_batch = None;
         for lane in lanes {
             if !lane.is_control_plane() && !lane.host.kubelet.joined {
                 lane.then(graph, Action::Join, &[api, published, dns]);
@@ -257,14 +261,18 @@ impl<'a> Planner<'a> {
                 // It remembers objects that the snapshot does not have.
                 lane.then(graph, Action::StartKubelet, &[api]);
             }
-            let upgrade = rollout::kubelet_upgrade(record, self.world, lane.node);
+            let upgrade = rollout::kubelet_upgrade(record, self.world, lane.node, self.options);
             let takes_turn = lane.rolls || upgrade.is_some();
             let mut before = vec![api, published, dns];
             if takes_turn {
                 before.extend(turns.begin(lane.rolls || lane.is_control_plane()));
             }
             if let Some(upgrade) = upgrade {
-                before.extend(all_work.get_or_insert_with(|| waits.clone()).iter().chain([&addons]));
+                // Later batches wait for the first.
+                let (batch, others_work) = first_batch.get_or_insert_with(|| (turns.begun, waits.clone()));
+                if *batch == turns.begun {
+                    before.extend(others_work.iter().chain([&addons]));
+                }
                 if upgrade.drains {
                     lane.then(graph, Action::Drain, &before);
                 }

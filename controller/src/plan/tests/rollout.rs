@@ -64,6 +64,41 @@ fn no_node_is_drained_while_one_that_was_upgraded_does_not_work() {
 }
 
 #[test]
+fn a_resumed_upgrade_has_only_its_first_batch_wait_for_the_nodes_that_are_done() {
+    let mut model = asking_for("1.35.0", 1, 8);
+    model.settle();
+    model.record.nodes.values_mut().for_each(|node| node.verified = false);
+    (6..=9).for_each(|number| model.host(&name(number)).observation.facts.kubelet = "1.34.3".parse().ok());
+
+    let plan = model.plan();
+
+    let inputs: Vec<_> = steps_with(&plan, Action::Drain).iter().map(|&it| plan.graph.steps[it].after.len()).collect();
+    assert_eq!(inputs, [6, 2, 2, 2]);
+}
+
+#[test]
+fn adoption_leaves_an_older_kubelet_to_the_next_apply() {
+    let mut model = asking_for("1.34.3", 1, 1);
+    model.host(&name(2)).observation.facts.kubelet = "1.33.4".parse().ok();
+    assert_eq!(nodes_with(&model.plan(), Action::UpgradeKubelet), ["node2"]);
+
+    model.options.keeps_kubelets = true;
+    assert_eq!(model.plan().graph.steps, []);
+}
+
+#[test]
+fn running_nodes_take_turns_for_new_sources() {
+    let mut model = Model::built(3, 1);
+    model.spec = file(3, 1..=4, "registries: [{url: 'https://registry.test'}]\n");
+
+    let plan = model.plan();
+
+    let restarts = steps_with(&plan, Action::PrepareRuntime);
+    assert_eq!(restarts.len(), 4);
+    assert!(restarts.array_windows().all(|&[earlier, later]| waits_for(&plan, later, earlier)));
+}
+
+#[test]
 fn a_restart_that_only_the_agent_has_finished_is_undone_when_the_file_is_put_back() {
     let mut model = Model::built(3, 0);
     model.spec = file(3, 1..=3, &format!("{DOCUMENT}apiServer: {{certSANs: [a.test]}}\n"));
