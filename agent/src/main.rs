@@ -1,18 +1,22 @@
 //! The command line of `windlass-agent`.
 
-use std::process::ExitCode;
+use std::{net::SocketAddr, path::PathBuf, process::ExitCode};
 
-use clap::{Parser, ValueEnum};
+use clap::{CommandFactory, Parser, ValueEnum};
 use tracing_subscriber::{filter::LevelFilter, prelude::*};
-use windlass_agent::{diagnosis, install, network, operations, policy, proxy, server, upkeep};
-use windlass_shared::finding::Finding;
+use windlass_agent::{diagnosis, host::HostError, install, network, operations, policy, proxy, server, upkeep};
+use windlass_shared::{finding::Finding, manual};
 
 /// The windlass node agent: runs kubeadm and looks after the kubelet.
 #[derive(Parser)]
 #[command(name = "windlass-agent", version)]
 enum Command {
     /// Take orders from the controller, on port 7443.
-    Serve,
+    Serve {
+        /// Where Prometheus can fetch /metrics, with no login.
+        #[arg(long, env = "WINDLASS_METRICS", default_value = "127.0.0.1:7446", value_name = "ADDRESS")]
+        metrics: SocketAddr,
+    },
     /// Pass connections from 127.0.0.1:7445 to the cluster's API servers.
     Proxy,
     /// Restore the node's routes, rules and kernel settings.
@@ -41,6 +45,9 @@ enum Command {
         #[arg(short, long, default_value = "text")]
         output: Output,
     },
+    /// Write the man pages and shell completions, for a package.
+    #[command(hide = true)]
+    Manual { share: PathBuf },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -57,7 +64,10 @@ async fn main() -> ExitCode {
     let command = Command::parse();
     start_logging();
     let result = match command {
-        Command::Serve => server::serve().await,
+        Command::Serve { metrics } => server::serve(metrics).await,
+        Command::Manual { share } => {
+            manual::write(Command::command(), &share).map_err(|error| HostError::io("write", &share)(error).into())
+        }
         Command::Proxy => proxy::run().await,
         Command::Network => network::restore().await,
         Command::Policy => policy::run().await,

@@ -1,4 +1,4 @@
-//! The controller, as the REST API sees it. Its long operations are in `apply`, `delete` and `inspect`.
+//! The controller, as the REST API sees it. Its long operations expect their cluster's lock to be held.
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -14,9 +14,8 @@ use crate::{
     cloud::Environment,
     error::Error,
     pools::Clouds,
-    progress::Reporter,
-    report::{Action, ClusterSummary, StepState},
-    store::{Lock, Store},
+    report::ClusterSummary,
+    store::{Database, Lock, Store},
 };
 
 /// One connection for each node, of the largest cluster and several more.
@@ -34,11 +33,17 @@ pub fn files_in(state: &Path) -> Cache {
 }
 
 impl Controller {
-    pub async fn open(state: &Path) -> Result<Self, Error> {
+    pub async fn open(state: &Path, database: Option<&Database>) -> Result<Self, Error> {
         if let Err(error) = rlimit::increase_nofile_limit(OPEN_FILES) {
             tracing::warn!(%error, "cannot raise the limit on open files");
         }
-        Ok(Self { store: Store::open(state).await?, binaries: Arc::new(Binaries::new(state)), files: files_in(state) })
+        let store = Store::open(state, database).await?;
+        Ok(Self { binaries: Arc::new(Binaries::new(state, store.clone())), store, files: files_in(state) })
+    }
+
+    /// One that writes only while the lock is held.
+    pub(crate) fn under(&self, lock: &Lock) -> Self {
+        Self { store: self.store.under(lock), ..self.clone() }
     }
 
     pub fn binaries(&self) -> &Binaries {
@@ -92,19 +97,5 @@ impl Controller {
             }
         });
         Ok(summaries.collect())
-    }
-
-    /// Waits for the cluster's turn; a dry run needs none.
-    pub(crate) async fn hold_unless(
-        &self,
-        dry_run: bool,
-        name: &Name,
-        reporter: &Reporter,
-    ) -> Result<Option<Lock>, Error> {
-        if dry_run {
-            return Ok(None);
-        }
-        let text = format!("waiting for another operation on {name} to end");
-        self.store.lock(name, || reporter.say(None, Action::Connect, StepState::Working(text))).await.map(Some)
     }
 }

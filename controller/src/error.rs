@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-use windlass_shared::{finding::Finding, name::Name, pki::PkiError};
+use windlass_shared::{finding::Finding, name::Name, pki::PkiError, supply::CacheError};
 
 use crate::bootstrap::BinariesError;
 
@@ -12,6 +12,22 @@ pub enum Error {
     NoSuchCluster(Name),
     #[error("the cluster has no node named {0}; see `windlass status`")]
     NoSuchNode(Name),
+    #[error("there is no operation {0}; see `windlass operation list`")]
+    NoSuchOperation(Name),
+    #[error("there is no token with the id {0}; see `windlass token list`")]
+    NoSuchToken(Name),
+    #[error("the operation was cancelled; the same command finishes its job")]
+    Cancelled,
+    #[error("the operation was interrupted: {0}; the same command finishes its job")]
+    Interrupted(&'static str),
+    #[error("this controller was out of touch with the database for too long")]
+    LeaseLost,
+    #[error("cannot reach the database {place}: {source}")]
+    NoDatabase { place: String, source: sqlx::Error },
+    #[error("the seal on `{0}` in the database is broken")]
+    BrokenSeal(String),
+    #[error(transparent)]
+    File(#[from] CacheError),
     #[error("{0}")]
     NoOrphan(String),
     #[error("{0}")]

@@ -11,6 +11,7 @@ pub mod cloud;
 pub mod controller;
 mod delete;
 pub mod error;
+pub mod history;
 mod inspect;
 mod kube;
 mod link;
@@ -27,6 +28,7 @@ mod run;
 mod store;
 mod survey;
 mod underlay;
+mod watch;
 
 #[cfg(test)]
 #[path = "../../tests/formats/mod.rs"]

@@ -22,7 +22,6 @@ impl Controller {
         options: Options,
         reporter: Reporter,
     ) -> Result<Report, Error> {
-        let _lock = self.hold_unless(options.dry_run, name, &reporter).await?;
         let record = self.store().existing_cluster(name).await?;
         if let Some(unknown) = nodes.iter().find(|node| !record.nodes.contains_key(*node)) {
             return Err(Error::NoSuchNode(unknown.clone()));

@@ -1,12 +1,14 @@
 //! What the controller is asked and what it answers: the bodies of the REST API, and the CLI's `-o json`.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
     time::Duration,
 };
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 use windlass_shared::{
     finding::Finding,
     name::{ClusterId, Name},
@@ -17,13 +19,14 @@ use windlass_shared::{
 
 use crate::cloud::{Kind, State};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Options {
     pub dry_run: bool,
     pub allow_remove: bool,
     pub forget: Vec<Name>,
     /// How long to wait for new hosts that do not answer yet.
+    #[schema(maximum = 86_400)]
     pub wait_seconds: Option<u64>,
     /// Every agent that differs from those in the request is replaced, and not only an older one.
     pub replace_agents: bool,
@@ -42,7 +45,9 @@ impl Options {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, ToSchema, strum::Display,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Action {
@@ -96,7 +101,7 @@ pub enum Action {
 }
 
 /// One line of an operation's live progress.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Progress {
     /// Since the operation began.
@@ -107,7 +112,7 @@ pub struct Progress {
     pub state: StepState,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum StepState {
     Started,
@@ -120,7 +125,7 @@ pub enum StepState {
 }
 
 /// The end of an `apply` or a `delete`. It failed if a finding is an error.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     /// What was done, or in a dry run would be.
@@ -143,7 +148,7 @@ impl Report {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct StepReport {
     /// Absent for the cluster as a whole.
     pub node: Option<Name>,
@@ -152,7 +157,7 @@ pub struct StepReport {
     pub detail: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Timing {
     pub node: Option<Name>,
@@ -161,7 +166,7 @@ pub struct Timing {
     pub end_ms: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display, strum::VariantArray)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Phase {
@@ -175,7 +180,7 @@ pub enum Phase {
 }
 
 /// From the controller's record alone, so `phase` is that of the last operation.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterSummary {
     pub name: Name,
@@ -187,7 +192,7 @@ pub struct ClusterSummary {
     pub created: Timestamp,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterStatus {
     pub name: Name,
@@ -197,7 +202,7 @@ pub struct ClusterStatus {
     pub findings: Vec<Finding>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeStatus {
     pub name: Name,
@@ -205,8 +210,10 @@ pub struct NodeStatus {
     /// Absent for a worker that dials in.
     pub address: Option<String>,
     #[serde(rename = "nodeIPs")]
+    #[schema(value_type = Vec<String>)]
     pub node_ips: Vec<IpAddr>,
     /// Where the other nodes of a mesh dial it: the private address first.
+    #[schema(value_type = Vec<String>)]
     pub peer_addresses: Vec<SocketAddr>,
     /// The agent answers.
     pub reachable: bool,
@@ -216,9 +223,62 @@ pub struct NodeStatus {
     /// Of the node's Kubernetes certificate that ends first.
     pub certificates_end: Option<Timestamp>,
     pub agent_version: Option<Version>,
+    /// Absent for a host that the file lists.
+    pub cloud: Option<CloudPlace>,
+    /// Of its Node object, without those that every kubelet sets.
+    pub labels: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct CloudPlace {
+    pub provider: Provider,
+    pub region: String,
+    pub zone: String,
+    pub pool: Name,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ClusterHealth {
+    pub name: Name,
+    /// Absent until this controller has first looked at it.
+    pub seen: Option<Brief>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Brief {
+    pub at: Timestamp,
+    pub phase: Phase,
+    pub kubernetes_version: Version,
+    pub nodes: usize,
+    pub ready_nodes: usize,
+    /// How many of the nodes are hosts that the file lists.
+    pub own_hosts: usize,
+    pub clouds: BTreeSet<Provider>,
+    pub certificates_end: Option<Timestamp>,
+    pub findings: usize,
+    pub first_finding: Option<Finding>,
+}
+
+impl ClusterStatus {
+    pub fn in_brief(&self, at: Timestamp) -> Brief {
+        let nodes = || self.nodes.iter();
+        Brief {
+            at,
+            phase: self.phase,
+            kubernetes_version: self.kubernetes_version,
+            nodes: nodes().count(),
+            ready_nodes: nodes().filter(|node| node.ready).count(),
+            own_hosts: nodes().filter(|node| node.cloud.is_none()).count(),
+            clouds: nodes().filter_map(|node| Some(node.cloud.as_ref()?.provider)).collect(),
+            certificates_end: nodes().filter_map(|node| node.certificates_end).min(),
+            findings: self.findings.len(),
+            first_finding: self.findings.first().cloned(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Orphans {
     pub clusters: Vec<Orphan>,
     /// The clouds that gave a whole listing.
@@ -227,14 +287,14 @@ pub struct Orphans {
 }
 
 /// A cluster that a cloud has resources of, and that this state does not know.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Orphan {
     pub id: ClusterId,
     pub name: Name,
     pub resources: Vec<OrphanedResource>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct OrphanedResource {
     pub provider: Provider,
     pub kind: Kind,

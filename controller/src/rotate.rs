@@ -25,11 +25,6 @@ const RESTART_LIMIT: Duration = Duration::from_secs(60);
 
 impl Controller {
     pub async fn rotate_ca(&self, options: Options, reporter: Reporter) -> Result<Report, Error> {
-        let _alone = self.store().lock_all().await?;
-        let mut locks = Vec::new();
-        for record in self.store().clusters().await? {
-            locks.push(self.hold_unless(options.dry_run, &record.spec.name, &reporter).await?);
-        }
         let (records, mut report) = (self.store().clusters().await?, Report::default());
         for record in &records {
             let step = |node: &Name| StepReport {

@@ -3,6 +3,8 @@
 pub mod backup;
 pub mod digest;
 pub mod finding;
+pub mod manual;
+pub mod metrics;
 pub mod name;
 pub mod pki;
 pub mod redact;

@@ -12,6 +12,14 @@ pub struct Version {
     pub patch: u16,
 }
 
+impl utoipa::PartialSchema for Version {
+    fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
+        utoipa::openapi::ObjectBuilder::new().schema_type(utoipa::openapi::Type::String).examples(["1.34.3"]).into()
+    }
+}
+
+impl utoipa::ToSchema for Version {}
+
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?} is not a full version such as 1.34.3")]
 pub struct InvalidVersion(String);

@@ -1,6 +1,7 @@
 //! Many agents in one process, for measuring the controller: the real endpoint, each over a fake host.
 //!
-//! Prints one loopback address for each host, and serves until it is ended. `scripts/bench fleet` runs it.
+//! Prints one loopback address for each host, and serves until it is ended. The tests of the service, and
+//! `scripts/bench`, run it.
 
 mod api;
 mod host;
@@ -40,7 +41,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let api = Arc::new(Api::default());
     let mut agents = JoinSet::new();
     for (number, root) in (1..).zip(file::list(&arguments.hosts)?) {
-        let agent = boot(&root, |gate| FakeHost::new(number, version, gate, api.clone())).await?;
+        let agent = boot(&root, |gate| FakeHost::new(&root, number, version, gate, api.clone())).await?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         println!("{}", listener.local_addr()?);
         agents.spawn(agent.serve(listener));

@@ -4,6 +4,7 @@ mod arrival;
 mod connection;
 mod handshakes;
 mod machine;
+mod metrics;
 mod routes;
 
 pub(crate) use self::{connection::has_controller, routes::Refusal};
@@ -45,7 +46,7 @@ pub struct Agent<M> {
 }
 
 /// Serves until the process is ended, which is safe at any moment.
-pub async fn serve() -> Result<(), Finding> {
+pub async fn serve(metrics_at: SocketAddr) -> Result<(), Finding> {
     let listener = listen().map_err(HostError::io("listen on port", AGENT_PORT.to_string()))?;
     let key = identity::key()?;
     let store = Store::open(paths::STATE)?;
@@ -58,6 +59,7 @@ pub async fn serve() -> Result<(), Finding> {
     crate::network::mesh::key::make()?;
     tokio::spawn(crate::network::mesh::keep());
     crate::upkeep::spawn(&gate);
+    tokio::spawn(metrics::serve(metrics_at, machine.clone()));
     tokio::spawn(feed_watchdog());
     notify(NotifyState::Ready);
 

@@ -45,7 +45,6 @@ impl Controller {
         options: Options,
         reporter: Reporter,
     ) -> Result<Report, Error> {
-        let _lock = self.hold_unless(options.dry_run, name, &reporter).await?;
         let adoption = Adoption {
             controller: self,
             door: &Door::without_relays(self, name).await?,
@@ -218,7 +217,7 @@ impl Adoption<'_> {
         if run.execute(&plan, &mut report).await?.1 {
             let options = Options { keeps_kubelets: true, ..Options::default() };
             let order = Order { file: spec, text, agents: Vec::new(), restore: None, options };
-            let applied = Box::pin(self.controller.apply_while_held(order, self.reporter)).await?;
+            let applied = Box::pin(self.controller.apply(order, self.reporter)).await?;
             report.steps.extend(applied.steps);
             report.findings.extend(applied.findings);
         }

@@ -34,12 +34,7 @@ pub struct Order {
 }
 
 impl Controller {
-    pub async fn apply(&self, order: Order, reporter: Reporter) -> Result<Report, Error> {
-        let _lock = self.hold_unless(order.options.dry_run, &order.file.name, &reporter).await?;
-        self.apply_while_held(order, &reporter).await
-    }
-
-    pub(crate) async fn apply_while_held(&self, order: Order, reporter: &Reporter) -> Result<Report, Error> {
+    pub async fn apply(&self, order: Order, reporter: &Reporter) -> Result<Report, Error> {
         let Order { file, text, agents, restore, options } = order;
         let (file, text, report) = (&file, &text, Report::default());
         let mut apply = Apply { controller: self, file, text, agents, snapshot: None, options, reporter, report };
@@ -53,8 +48,8 @@ impl Controller {
             Box::pin(apply.with_pools(stored, ledger)).await?;
         }
         // It holds every Secret, and each `restore` brings it.
-        if let Some(path) = snapshot.and_then(|digest| self.files().path(&digest).ok()) {
-            std::fs::remove_file(path).ok();
+        if let Some(digest) = snapshot.filter(|_| !apply.options.dry_run) {
+            self.store().drop_blob(&digest, self.files()).await?;
         }
         Ok(Report { findings: root_causes(apply.report.findings), ..apply.report })
     }

@@ -141,7 +141,7 @@ impl Apply<'_> {
         };
         let (hold, early) =
             (Hold { cluster: record.id.clone(), epoch }, ClusterRecord { spec: self.file.clone(), ..record.clone() });
-        let sender = Sender::new(self.controller.files(), &self.file.sources.archives);
+        let sender = Sender::new(self.controller, &self.file.sources.archives);
         let reception = Reception { sender, door, keeper, record: &early, hold: &hold, reporter: self.reporter };
         let ((tell_booted, booted), (tell_arrived, arrived)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let wait = self.options.wait_for_vms();

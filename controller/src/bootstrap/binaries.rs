@@ -12,6 +12,10 @@ use tokio::sync::Mutex;
 use windlass_shared::{digest::Digest, supply::Cache};
 
 use super::{InvalidAgent, Pin, Pins};
+use crate::{
+    error::Error,
+    store::{Keeping, Store},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum BinariesError {
@@ -21,18 +25,25 @@ pub enum BinariesError {
     Unknown(Digest),
     #[error("cannot use the state's folder of agents: {0}")]
     Io(#[from] io::Error),
+    #[error(transparent)]
+    Store(#[from] Box<Error>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Binaries {
+    store: Store,
     folder: PathBuf,
     /// In memory only for as long as someone uses them.
     loaded: Arc<Mutex<HashMap<Digest, Weak<Vec<u8>>>>>,
 }
 
 impl Binaries {
-    pub fn new(state: &Path) -> Self {
-        Self { folder: state.join("agents"), loaded: Arc::default() }
+    pub fn folder_in(state: &Path) -> PathBuf {
+        state.join("agents")
+    }
+
+    pub fn new(state: &Path, store: Store) -> Self {
+        Self { store, folder: Self::folder_in(state), loaded: Arc::default() }
     }
 
     pub async fn add(&self, binary: Bytes) -> Result<Pin, BinariesError> {
@@ -47,9 +58,12 @@ impl Binaries {
                 file.as_file().sync_all()?;
                 file.persist(path).map_err(io::Error::from)?;
             }
-            Ok(pin)
+            Ok::<_, BinariesError>(pin)
         };
-        tokio::task::spawn_blocking(store).await.map_err(io::Error::from)?
+        let pin = tokio::task::spawn_blocking(store).await.map_err(io::Error::from)??;
+        let path = self.folder.join(pin.sha256.to_string());
+        self.store.share_blob(&pin.sha256, &path, Keeping::ForEver).await.map_err(Box::new)?;
+        Ok(pin)
     }
 
     /// They are kept by their digests, as downloads are.
@@ -68,15 +82,13 @@ impl Binaries {
     pub async fn get(&self, sha256: &Digest) -> Result<Arc<Vec<u8>>, BinariesError> {
         let unknown = || BinariesError::Unknown(sha256.clone());
         // The digest comes from a host or a request, and becomes a file name.
-        let name = sha256.to_string();
-        if name.len() != 64 || !name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            return Err(unknown());
-        }
+        let path = self.as_cache().path(sha256).map_err(|_| unknown())?;
         let mut loaded = self.loaded.lock().await;
         if let Some(binary) = loaded.get(sha256).and_then(Weak::upgrade) {
             return Ok(binary);
         }
-        let binary = match tokio::fs::read(self.folder.join(name)).await {
+        self.store.fetch_blob(sha256, &self.as_cache()).await.map_err(Box::new)?;
+        let binary = match tokio::fs::read(path).await {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(unknown()),
             read => Arc::new(read?),
         };

@@ -8,7 +8,10 @@ use windlass_shared::digest::Digest;
 pub const MAX_AGENT_BYTES: usize = 64 << 20;
 
 /// Spelt as `uname -m` prints it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display, utoipa::ToSchema,
+)]
+#[schema(as = AgentArch)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Arch {
@@ -31,7 +34,7 @@ pub enum InvalidAgent {
     SameArch(Arch),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Pin {
     pub arch: Arch,
     pub sha256: Digest,

@@ -21,6 +21,10 @@ fn agent() -> Bytes {
     std::fs::read("/bin/echo").unwrap().into()
 }
 
+async fn binaries_in(state: &std::path::Path) -> Binaries {
+    Binaries::new(state, crate::store::Store::open(state, None).await.unwrap())
+}
+
 struct Host {
     folder: TempDir,
     address: SocketAddr,
@@ -31,7 +35,7 @@ struct Host {
 impl Host {
     async fn boot(url: Option<String>) -> Self {
         let folder = TempDir::new().unwrap();
-        let binaries = Binaries::new(folder.path());
+        let binaries = binaries_in(folder.path()).await;
         let mut pins = Pins::default();
         pins.add(binaries.add(agent()).await.unwrap()).unwrap();
         let (target, url) = (folder.path().join("bin/echo"), url.map(|url| url.parse().unwrap()));
@@ -126,7 +130,7 @@ async fn a_wrong_download_is_reported_and_the_agent_pushed() {
 #[tokio::test]
 async fn a_controller_pushes_only_agents_that_it_keeps() {
     let host = Host::boot(None).await;
-    let other_state = Binaries::new(&host.folder.path().join("other"));
+    let other_state = binaries_in(&host.folder.path().join("other")).await;
     assert_eq!(
         host.receiver().await.install(&host.route(), &other_state, &drop).await.unwrap_err().code,
         Code::AgentInstallFailed

@@ -17,7 +17,7 @@ pub(super) const RECEIVER: &str = include_str!("../../../systemd/receive-agent.p
 const MAX_URL_BYTES: usize = 1500;
 
 /// Where hosts download the agent; they replace `{arch}` in it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(try_from = "String")]
 pub struct AgentUrl(String);
 

@@ -30,8 +30,7 @@ pub async fn pack(context: &Context, Pack { file, to, arch, images, packages }: 
     }
     let extras = Extras { images, packages: packages.iter().map(|path| package(path)).collect::<Result<_, _>>()? };
     let state = server::state_folder()?;
-    // Makes the state folder with the permissions that its keys need.
-    crate::controller::Controller::open(&state).await?;
+    crate::store::Store::make_folder(&state)?;
     match airgap::pack(&spec, arch, &extras, &files_in(&state), &path, &output::note).await {
         Ok(index) => output::result(context.format, &json!({"file": path, "index": index, "findings": []}), || {
             let megabytes = index.blobs().map(|(_, blob)| blob.bytes).sum::<u64>() / 1_000_000;

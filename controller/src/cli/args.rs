@@ -1,12 +1,12 @@
 //! The command line.
 
-use std::{net::SocketAddr, num::NonZeroU32, ops::RangeInclusive, path::PathBuf};
+use std::{num::NonZeroU32, ops::RangeInclusive, path::PathBuf};
 
 use clap::{
     ArgGroup, Args, Parser, Subcommand, ValueEnum,
     builder::{PossibleValuesParser, TypedValueParser},
 };
-use reqwest::Url;
+use clap_complete::Shell;
 use strum::VariantNames;
 use windlass_shared::{
     backup::Recipient,
@@ -16,6 +16,7 @@ use windlass_shared::{
     wire::{LogSource, MAX_LOG_LINES},
 };
 
+use super::service_args::{Audit, Operation, Place, Serve, Token};
 use crate::{
     bootstrap::AgentUrl,
     rest::bodies::{MAX_TTL_SECONDS, MAX_WAIT_SECONDS},
@@ -36,9 +37,8 @@ pub struct Cli {
     /// The form of results on stdout
     #[arg(short, long, global = true, value_enum, default_value_t = Format::Text)]
     pub output: Format,
-    /// Use a running `windlass serve`, not a controller inside this process
-    #[arg(long, global = true, env = "WINDLASS_SERVER", value_name = "URL", value_parser = server_url)]
-    pub server: Option<Url>,
+    #[command(flatten)]
+    pub place: Place,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -97,12 +97,27 @@ pub enum Command {
     },
     /// List the cloud resources of clusters that this state does not know
     Orphans(Orphans),
-    /// Run the controller and its REST API
-    Serve {
-        /// A loopback address and a port
-        #[arg(long, default_value = "127.0.0.1:7440", value_name = "ADDRESS", value_parser = loopback)]
-        listen: SocketAddr,
-    },
+    /// List, follow or cancel operations
+    #[command(subcommand)]
+    Operation(Operation),
+    /// Show who has changed what
+    Audit(Audit),
+    /// Run the controller, with its REST API, web page and metrics
+    Serve(Serve),
+    /// Make, list or revoke tokens for the REST API and the web page
+    #[command(subcommand)]
+    Token(Token),
+    /// Move the state folder's database into the empty PostgreSQL of --database
+    MoveState,
+    /// Print the cluster file's JSON Schema, for editors
+    Schema,
+    /// Print the REST API's OpenAPI document
+    Openapi,
+    /// Print a script that completes this command
+    Completions { shell: Shell },
+    /// Write the man pages and shell completions, for a package
+    #[command(hide = true)]
+    Manual { share: PathBuf },
 }
 
 #[derive(Subcommand)]
@@ -163,7 +178,7 @@ pub struct DialIn {
 
 #[derive(Args)]
 pub struct Agents {
-    /// An agent binary, once for each architecture [default: windlass-agent beside this program]
+    /// An agent binary, once for each architecture [default: those installed with this program]
     #[arg(long = "agent", value_name = "FILE")]
     pub files: Vec<PathBuf>,
 }
@@ -320,7 +335,7 @@ pub struct Logs {
     pub lines: u32,
 }
 
-fn seconds(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
+pub fn seconds(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
     let seconds =
         humantime::parse_duration(text).map_err(|error| format!("{error}; write it as 90s, 15m or 24h"))?.as_secs();
     if range.contains(&seconds) {
@@ -328,16 +343,6 @@ fn seconds(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
     } else {
         Err(format!("use from {}s to {}h", range.start(), range.end() / 3600))
     }
-}
-
-fn loopback(text: &str) -> Result<SocketAddr, &'static str> {
-    let address: SocketAddr = text.parse().map_err(|_| "write an address and a port, such as 127.0.0.1:7440")?;
-    if address.ip().is_loopback() { Ok(address) } else { Err("the API has no TLS, so it listens on loopback only") }
-}
-
-fn server_url(text: &str) -> Result<Url, &'static str> {
-    let url = Url::parse(text).ok().filter(|url| url.scheme() == "http" && !url.authority().contains('@'));
-    url.ok_or("write an http URL with no user name, such as http://127.0.0.1:7440")
 }
 
 #[cfg(test)]
@@ -363,7 +368,10 @@ mod tests {
             "status ../demo",
             "orphans --yes",
             "orphans --remove *",
-            "serve --listen 0.0.0.0:7440",
+            "serve --tls-cert cert.pem",
+            "token create ci --ttl 2years",
+            "list --server http://192.0.2.1:7440",
+            "list --server http://localhost.example:7440",
             "list --server localhost:7440",
         ] {
             assert_eq!(parse(line).err().map(|error| error.exit_code()), Some(2), "{line}");

@@ -1,41 +1,50 @@
 //! The REST client.
 
-use std::{error::Error, io, time::Duration};
+use std::{error::Error, io, path::Path, time::Duration};
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
-use reqwest::{Method, RequestBuilder, Response, Url, redirect};
+use reqwest::{Certificate, Method, RequestBuilder, Response, Url, redirect};
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::{io::AsyncBufReadExt, time::timeout};
+use tokio::{
+    io::AsyncBufReadExt,
+    time::{Instant, timeout},
+};
 use tokio_util::io::StreamReader;
-use windlass_shared::{secret::Secret, supply::deepest_cause};
+use windlass_shared::{name::Name, secret::Secret, supply::deepest_cause};
 
 use super::failed;
 use crate::{
     report::{Progress, Report},
-    rest::{
-        HEARTBEAT, Problem, REQUEST_LIMIT,
-        bodies::{Accepted, Event},
-    },
+    rest::{HEARTBEAT, Problem, REQUEST_LIMIT, bodies::Event},
 };
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 const SILENCE_LIMIT: Duration = HEARTBEAT.saturating_mul(4);
-/// Attempts in a row that bring no line.
-const MAX_RESUMES: u32 = 5;
+/// Below the time after which the server closes an unused connection.
+const IDLE_LIMIT: Duration = Duration::from_secs(5);
+/// With no line, while a controller restarts or a load balancer finds another.
+const RESUME_LIMIT: Duration = Duration::from_secs(60);
 const RESUME_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Client {
     http: reqwest::Client,
     server: Url,
     token: Secret,
+    pub outlives_this_command: bool,
 }
 
 impl Client {
-    pub fn new(server: Url, token: Secret) -> Result<Self, Problem> {
-        // Loading the system's roots would cost more than all the rest of a start.
-        let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(redirect::Policy::none());
-        Ok(Self { http: builder.connect_timeout(CONNECT_LIMIT).build().map_err(failed)?, server, token })
+    pub fn new(server: Url, token: Secret, ca: Option<&Path>) -> Result<Self, Problem> {
+        let builder = reqwest::Client::builder().redirect(redirect::Policy::none()).pool_idle_timeout(IDLE_LIMIT);
+        let builder = match (server.scheme(), ca) {
+            // It is on loopback. Loading the system's roots would cost more than all the rest of a start.
+            ("http", _) => builder.no_proxy().tls_certs_only([]),
+            (_, Some(path)) => builder.tls_certs_only(certificates(path)?),
+            (_, None) => builder,
+        };
+        let http = builder.connect_timeout(CONNECT_LIMIT).build().map_err(failed)?;
+        Ok(Self { http, server, token, outlives_this_command: true })
     }
 
     /// `path` is what follows `/v1/`.
@@ -69,13 +78,17 @@ impl Client {
     }
 
     /// Follows an operation to its end, also across broken connections.
-    pub async fn follow(&self, operation: Accepted, mut show: impl FnMut(Progress)) -> Result<Report, Problem> {
-        let path = format!("operations/{}/events", operation.id);
-        let (mut seen, mut resumes) = (0_usize, 0);
+    pub async fn follow(&self, id: &Name, mut show: impl FnMut(Progress)) -> Result<Report, Problem> {
+        let path = format!("operations/{id}/events");
+        let (mut seen, mut heard) = (0_usize, Instant::now());
         loop {
             let attempt = async {
                 let request = self.request(Method::GET, &path).query(&[("from", seen)]);
                 let response = timeout(SILENCE_LIMIT, request.send()).await?.map_err(io::Error::other)?;
+                // A load balancer's answer while it has no controller, or a controller's while it has no database.
+                if response.status().is_server_error() || response.status() == reqwest::StatusCode::TOO_MANY_REQUESTS {
+                    return Err(io::Error::other(format!("it answers {}", response.status())));
+                }
                 let mut body = match self.accept(response).await {
                     Ok(response) => StreamReader::new(response.bytes_stream().map_err(io::Error::other)),
                     Err(problem) => return Ok(Err(problem)),
@@ -95,15 +108,17 @@ impl Client {
                             Ok(Event::Error(problem)) | Err(problem) => return Ok(Err(problem)),
                         },
                     }
-                    resumes = 0;
+                    heard = Instant::now();
                 }
             };
             match attempt.await {
                 Ok(outcome) => return outcome,
-                Err(error) if resumes == MAX_RESUMES => return Err(self.lost(&error)),
-                Err(_) => resumes += 1,
+                Err(error) if heard.elapsed() > RESUME_LIMIT => {
+                    let hint = format!("hint: it may go on; see `windlass operation follow {id}`");
+                    return Err(failed(format!("{}\n{hint}", self.lost(&error).detail)));
+                }
+                Err(_) => tokio::time::sleep(RESUME_PAUSE).await,
             }
-            tokio::time::sleep(RESUME_PAUSE).await;
         }
     }
 
@@ -129,6 +144,13 @@ impl Client {
     }
 }
 
+fn certificates(path: &Path) -> Result<Vec<Certificate>, Problem> {
+    let unusable = |cause: String| Problem::bad_request(format!("cannot use {}: {cause}", path.display()));
+    let text = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
+    let found = Certificate::from_pem_bundle(&text).ok().filter(|found| !found.is_empty());
+    found.ok_or_else(|| unusable("it has no certificate in PEM".into()))
+}
+
 #[cfg(test)]
 mod tests {
     use axum::{Router, extract::RawQuery, routing::get};
@@ -150,7 +172,7 @@ mod tests {
         tokio::spawn(axum::serve(listener, Router::new().route("/v1/operations/a/events", get(events))).into_future());
         let mut shown = 0;
 
-        Client::new(url, Secret::new("t")).unwrap().follow(Accepted { id: "a".into() }, |_| shown += 1).await.unwrap();
+        Client::new(url, Secret::new("t"), None).unwrap().follow(&"a".parse().unwrap(), |_| shown += 1).await.unwrap();
 
         assert_eq!(shown, 1);
     }

@@ -64,7 +64,13 @@ impl Agent {
 pub fn agents(Agents { mut files }: Agents) -> Result<Vec<Agent>, Problem> {
     if files.is_empty() {
         let program = std::env::current_exe().map_err(|error| failed(format!("cannot find this program: {error}")))?;
-        files.push(program.with_file_name("windlass-agent"));
+        // A package has one for each architecture.
+        let program = program.canonicalize().unwrap_or(program);
+        let packaged = std::fs::read_dir(program.with_file_name("").join("../lib/windlass/agents"));
+        files.extend(packaged.into_iter().flatten().flatten().map(|entry| entry.path()));
+        if files.is_empty() {
+            files.push(program.with_file_name("windlass-agent"));
+        }
     }
     let mut pins = Pins::default();
     let mut load = |path: &Path| -> Result<Agent, Box<dyn std::error::Error>> {

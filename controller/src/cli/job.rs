@@ -20,6 +20,7 @@ use super::{
     render,
 };
 use crate::{
+    history::Operation,
     report::{Options, Report},
     rest::Problem,
 };
@@ -122,9 +123,12 @@ impl Job {
                 snapshot.upload(client).await?;
             }
         }
-        let operation = client.post(&self.path, &body).await?;
+        let Operation { id, .. } = client.post(&self.path, &body).await?;
+        if client.outlives_this_command && !dry_run {
+            output::note(&format!("This goes on if you leave. To stop it: windlass operation cancel {id}"));
+        }
         let mut display = Display::new();
-        client.follow(operation, |progress| display.show(&progress)).await
+        client.follow(&id, |progress| display.show(&progress)).await
     }
 
     fn summary(&self, report: &Report, seconds: f64) -> String {

@@ -6,6 +6,7 @@ mod backup;
 mod change;
 mod client;
 mod enrol;
+mod history;
 mod input;
 mod inspect;
 mod job;
@@ -15,34 +16,38 @@ mod output;
 mod references;
 mod render;
 mod server;
+mod service_args;
 mod ssh;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tracing::Level;
+use tracing_subscriber::{filter::Targets, prelude::*};
+use windlass_shared::{manual, spec};
 
 use self::{
     args::{Airgap, Cli, Command, Format},
     client::Client,
     output::Exit,
+    service_args::Place,
 };
-use crate::rest::{Problem, ProblemCode};
+use crate::rest::{self, Problem, ProblemCode, bodies::Template};
 
 type Outcome = Result<Exit, Problem>;
 
 /// What every command is given.
 struct Context {
     format: Format,
-    server: Option<reqwest::Url>,
+    place: Place,
 }
 
 impl Context {
     /// May create the state, so a command checks its input first.
     async fn connect(&self) -> Result<Client, Problem> {
-        match &self.server {
-            Some(url) => Client::new(url.clone(), server::token_for(url)?),
-            None => server::in_process().await,
+        match &self.place.server {
+            Some(url) => Client::new(url.clone(), server::token_for(url)?, self.place.server_ca.as_deref()),
+            None => server::in_process(&self.place).await,
         }
     }
 }
@@ -57,11 +62,15 @@ pub fn main() -> ExitCode {
             error.exit()
         }
     };
-    let level = if matches!(cli.command, Command::Serve { .. }) { Level::INFO } else { Level::WARN };
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(level).init();
+    let level = if matches!(cli.command, Command::Serve(_)) { Level::INFO } else { Level::WARN };
+    let levels = Targets::new().with_default(Level::WARN).with_target("windlass", level);
+    tracing_subscriber::registry()
+        .with(tracing_subscriber::fmt::layer().with_writer(std::io::stderr))
+        .with(levels)
+        .init();
     windlass_shared::pki::install_provider();
 
-    let context = Context { format: cli.output, server: cli.server };
+    let context = Context { format: cli.output, place: cli.place };
     let outcome = tokio::runtime::Runtime::new().map_err(failed).and_then(|runtime| {
         let outcome = runtime.block_on(run(&context, cli.command));
         // Dropping it would wait for name lookups that have long timed out.
@@ -74,8 +83,7 @@ pub fn main() -> ExitCode {
 async fn run(context: &Context, command: Command) -> Outcome {
     match command {
         Command::Init => {
-            let file = windlass_shared::spec::TEMPLATE;
-            output::result(context.format, &serde_json::json!({"file": file}), || file.to_owned())
+            output::result(context.format, &Template { file: spec::TEMPLATE.into() }, || spec::TEMPLATE.into())
         }
         Command::CloudInit(args) => enrol::cloud_init(context, args).await,
         Command::Install(args) => enrol::install(context, args).await,
@@ -97,7 +105,19 @@ async fn run(context: &Context, command: Command) -> Outcome {
         Command::Logs(args) => inspect::logs(context, args).await,
         Command::Doctor { name } => inspect::doctor(context, &name).await,
         Command::Bundle { name, to } => inspect::bundle(context, &name, to).await,
-        Command::Serve { listen } => server::serve(listen).await,
+        Command::Operation(command) => history::operation(context, command).await,
+        Command::Audit(args) => history::audit(context, args).await,
+        Command::Serve(args) => server::serve(&context.place, args).await,
+        Command::Token(command) => history::token(context, command).await,
+        Command::MoveState => server::move_state(context).await,
+        Command::Schema => output::json(&spec::json_schema()),
+        Command::Openapi => output::json(&rest::document()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "windlass", &mut script);
+            output::print(&String::from_utf8_lossy(&script))
+        }
+        Command::Manual { share } => manual::write(Cli::command(), &share).map(|()| Exit::Done).map_err(failed),
     }
 }
 

@@ -35,7 +35,7 @@ pub fn json(value: &impl Serialize) -> Outcome {
     print(&replace_controls(&text, |control| format!("\\u{:04x}", u32::from(control))))
 }
 
-fn print(text: &str) -> Outcome {
+pub fn print(text: &str) -> Outcome {
     match write_lines(io::stdout().lock(), text) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(failed(format!("cannot write the result: {error}")))
@@ -60,7 +60,7 @@ pub fn problem(format: Format, problem: &Problem) -> Exit {
         ProblemCode::BadFile => note(&problem.detail),
         ProblemCode::Host => note(&super::render::findings(&problem.findings)),
         ProblemCode::Unauthorized => {
-            note(&format!("error: {}\nhint: set WINDLASS_TOKEN to the text of the server's api-token", problem.detail));
+            note(&format!("error: {}\nhint: set WINDLASS_TOKEN to one from `windlass token create`", problem.detail));
         }
         _ => note(&format!("error: {}", problem.detail)),
     }
@@ -68,9 +68,11 @@ pub fn problem(format: Format, problem: &Problem) -> Exit {
         json(problem).ok();
     }
     match problem.code {
-        ProblemCode::BadRequest | ProblemCode::BadFile | ProblemCode::NoSuchCluster | ProblemCode::NoSuchNode => {
-            Exit::Usage
-        }
+        ProblemCode::BadRequest
+        | ProblemCode::BadFile
+        | ProblemCode::NoSuchCluster
+        | ProblemCode::NoSuchNode
+        | ProblemCode::NoSuchToken => Exit::Usage,
         _ => Exit::Failed,
     }
 }

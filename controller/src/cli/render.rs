@@ -136,7 +136,7 @@ fn node_row(node: &NodeStatus) -> [String; 7] {
     ]
 }
 
-fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+pub fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = [heading.map(str::to_owned)].into_iter().chain(rows).collect();
     let widths: [usize; N] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
     let line = |row: &[String; N]| {

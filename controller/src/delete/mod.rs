@@ -31,7 +31,6 @@ const VM_LIMIT: Duration = Duration::from_secs(3);
 
 impl Controller {
     pub async fn delete(&self, name: &Name, options: Options, reporter: Reporter) -> Result<Report, Error> {
-        let _lock = self.hold_unless(options.dry_run, name, &reporter).await?;
         let mut record = self.store().existing_cluster(name).await?;
         let mut report = Report::default();
         if record.spec.protect {

@@ -35,7 +35,7 @@ impl Controller {
 
 impl Look {
     pub(super) async fn diagnose(&self) -> Vec<Finding> {
-        let Self { record, fleet, world } = self;
+        let Self { record, fleet, world, .. } = self;
         let probes: HashMap<_, _> =
             record.spec.nodes.iter().map(|node| (&node.name, render::dns_probe(&record.spec, node))).collect();
         let examinations: Vec<_> = (world.observed())

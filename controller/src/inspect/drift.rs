@@ -35,8 +35,7 @@ pub(super) fn find(record: &ClusterRecord, world: &World) -> Vec<Finding> {
             .filter(|(holds, _)| *holds)
             .map(|(_, summary)| Finding::new(Code::Drifted, summary))
             .collect();
-        let overdue =
-            upkeep.certificates.iter().chain(&upkeep.kubelet_certificates).filter(|it| it.is_overdue(world.now));
+        let overdue = upkeep.lifespans().filter(|it| it.is_overdue(world.now));
         own.extend(overdue.map(|it| it.ends).min().map(|end| {
             let summary = format!("A certificate of the node has not been renewed, and its end is {end:.0}.");
             Finding::new(if end < world.now { Code::CertificateExpired } else { Code::CertificateEndsSoon }, summary)

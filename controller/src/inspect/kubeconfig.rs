@@ -24,12 +24,30 @@ use crate::{
 };
 
 /// Whom a kubeconfig is for. With neither a user nor a group, it is an administrator's.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Access {
+    #[param(min_length = 1, max_length = 256, pattern = r"^[^\x00-\x1f\x7f-\x9f]*$")]
     pub user: Option<String>,
+    #[param(min_length = 1, max_length = 256, pattern = r"^[^\x00-\x1f\x7f-\x9f]*$")]
     pub group: Option<String>,
+    #[param(minimum = 1, maximum = 31_536_000)]
     pub ttl_seconds: Option<u64>,
+}
+
+impl Access {
+    pub fn describe(&self) -> String {
+        let named = |what, name: &Option<String>| name.as_ref().map(|name| format!("{what} {name:?}"));
+        let admin = (self.user.is_none() && self.group.is_none()).then(|| "administrator".to_owned());
+        let parts = [
+            admin,
+            named("user", &self.user),
+            named("group", &self.group),
+            self.ttl_seconds.map(|it| format!("for {it} s")),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    }
 }
 
 impl Controller {

@@ -28,6 +28,7 @@ use crate::{
 
 struct Look {
     record: ClusterRecord,
+    ledger: Ledger,
     fleet: Fleet,
     world: World,
 }
@@ -37,20 +38,25 @@ impl Controller {
         let record = self.store().existing_cluster(name).await?;
         let fleet = Fleet::of_members(&Door::new(self, &record.spec).await?, &record).await;
         let mut world = fleet.survey(&record, None).await;
-        self.explain_silent_vms(&record, &mut world).await?;
-        Ok(Look { record, fleet, world })
+        let ledger = self.store().ledger(name).await?;
+        self.explain_silent_vms(&record, &ledger, &mut world).await?;
+        Ok(Look { record, ledger, fleet, world })
     }
 
     /// A cloud that cannot be asked leaves the plain finding.
-    async fn explain_silent_vms(&self, record: &ClusterRecord, world: &mut World) -> Result<(), Error> {
+    async fn explain_silent_vms(
+        &self,
+        record: &ClusterRecord,
+        ledger: &Ledger,
+        world: &mut World,
+    ) -> Result<(), Error> {
         let lost: Vec<Name> = world.lost().map(|(name, _)| name.clone()).collect();
-        let ledger = if lost.is_empty() { Ledger::default() } else { self.store().ledger(&record.spec.name).await? };
         if lost.iter().all(|node| ledger.machine(node).is_none()) {
             return Ok(());
         }
         let (owner, quiet) = (Owner { id: record.id.clone(), name: record.spec.name.clone() }, Reporter::new(drop));
         let clouds = self.clouds()?;
-        let estate = Estate::open(owner, ledger, &clouds, None, &quiet);
+        let estate = Estate::open(owner, ledger.clone(), &clouds, None, &quiet);
         if tokio::time::timeout(QUICK, estate.look()).await.is_ok_and(|trouble| trouble.is_empty()) {
             let absent = absent_members(&estate.ledger()).into_iter().filter(|(node, _)| lost.contains(node));
             world.hosts.extend(absent.map(|(node, finding)| (node, Seen::Lost(finding))));

@@ -1,7 +1,9 @@
 //! `status`: one look at every agent, and one at the Node objects.
 
+use jiff::Timestamp;
 use windlass_shared::{
     finding::{Code, Finding},
+    metrics::Vitals,
     name::Name,
 };
 
@@ -10,18 +12,21 @@ use crate::{
     controller::Controller,
     error::Error,
     plan::missing_etcd_data,
-    report::{ClusterStatus, NodeStatus},
+    report::{CloudPlace, ClusterStatus, NodeStatus},
+    watch::Sighting,
 };
 
 impl Controller {
-    pub async fn status(&self, name: &Name) -> Result<ClusterStatus, Error> {
-        Ok(self.look(name).await?.status())
+    pub(crate) async fn sighting(&self, name: &Name) -> Result<Sighting, Error> {
+        let (at, look) = (Timestamp::now(), self.look(name).await?);
+        let vitals = look.world.observed().map(|(name, host)| (name.clone(), Vitals::of(&host.observation))).collect();
+        Ok(Sighting { at, status: look.status(), vitals })
     }
 }
 
 impl Look {
     pub(super) fn status(&self) -> ClusterStatus {
-        let Self { record, world, .. } = self;
+        let Self { record, world, ledger, .. } = self;
         let mut nodes: Vec<NodeStatus> = (record.nodes.iter())
             .map(|(name, node)| {
                 let (host, object) = (world.host(name), world.nodes.as_ref().and_then(|nodes| nodes.get(name)));
@@ -37,10 +42,14 @@ impl Look {
                         && host.is_none_or(|host| host.observation.kubelet.running),
                     kubelet_version: object.and_then(|object| object.kubelet_version()),
                     api: host.and_then(|host| host.observation.api.clone()),
-                    certificates_end: host.and_then(|host| {
-                        let upkeep = &host.observation.upkeep;
-                        upkeep.certificates.iter().chain(&upkeep.kubelet_certificates).map(|it| it.ends).min()
+                    certificates_end: host.and_then(|host| host.observation.upkeep.lifespans().map(|it| it.ends).min()),
+                    cloud: ledger.machine(name).map(|vm| CloudPlace {
+                        provider: vm.shape.provider,
+                        region: vm.shape.region.clone(),
+                        zone: vm.zone.clone(),
+                        pool: vm.pool.clone(),
                     }),
+                    labels: object.map(|object| object.telling_labels()).unwrap_or_default(),
                     agent_version: host.and_then(|host| Some(host.observation.upkeep.agent.as_ref()?.version)),
                 }
             })

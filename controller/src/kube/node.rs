@@ -122,6 +122,12 @@ impl Node {
         self.ready_condition().map_or("The kubelet has never reported.", |condition| &condition.message)
     }
 
+    /// Without those that every kubelet sets.
+    pub fn telling_labels(&self) -> BTreeMap<String, String> {
+        let is_usual = |key: &str| key.starts_with("kubernetes.io/") || key.starts_with("beta.kubernetes.io/");
+        self.metadata.labels.clone().into_iter().filter(|(key, _)| !is_usual(key)).collect()
+    }
+
     pub fn kubelet_version(&self) -> Option<String> {
         Some(self.status.node_info.kubelet_version.clone()).filter(|version| !version.is_empty())
     }

@@ -5,7 +5,12 @@ mod door;
 mod enrol;
 mod route;
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
@@ -56,6 +61,11 @@ pub struct Link {
     route: Route,
     tls: Arc<ClientConfig>,
     connection: Mutex<Connection>,
+}
+
+/// Of a host as a URL spells it.
+pub fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 pub fn json(value: &impl Serialize) -> Bytes {

@@ -6,7 +6,7 @@ mod restarts;
 mod send_files;
 mod work;
 
-use std::time::Duration;
+use std::{collections::VecDeque, pin::pin, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, timeout_at};
@@ -61,7 +61,7 @@ impl Run<'_> {
         let worker = Worker::new(self, plan);
         let mut board = Board::new(steps);
         let mut ready: Vec<usize> = (0..steps.len()).filter(|&index| steps[index].after.is_empty()).collect();
-        let mut running = FuturesUnordered::new();
+        let (mut running, mut ended) = (FuturesUnordered::new(), VecDeque::new());
         let (mut failures, mut give_up_at) = (Vec::<Finding>::new(), None);
         let mut api_cannot_start = false;
         loop {
@@ -78,6 +78,7 @@ impl Run<'_> {
                 give_up_at = None;
             }
             let next = match give_up_at {
+                _ if !ended.is_empty() => ended.pop_front(),
                 Some(deadline) => timeout_at(deadline, running.next()).await.unwrap_or(None),
                 None => running.next().await,
             };
@@ -88,7 +89,14 @@ impl Run<'_> {
                 Ok(outcome) => {
                     ready = board.succeed(index, self.reporter.elapsed_ms());
                     if effect::record_effect(&mut record, step, outcome, &mut failures) {
-                        store.save(&record, self.hold.epoch).await?;
+                        // A step may have the store's one connection, and must go on until it gives it back.
+                        let mut saved = pin!(store.save(&record, self.hold.epoch));
+                        loop {
+                            tokio::select! {
+                                saved = &mut saved => break saved?,
+                                Some(step) = running.next() => ended.push_back(step),
+                            }
+                        }
                     }
                 }
                 Err(Error::Host(finding)) => {

@@ -16,7 +16,7 @@ use windlass_shared::{
     wire::{FilePart, path},
 };
 
-use crate::{controller::Controller, link::Link, plan::Plan};
+use crate::{controller::Controller, link::Link, plan::Plan, store::Store};
 
 const PART_BYTES: usize = 2 << 20;
 /// Bounds the memory, however many hosts there are.
@@ -27,17 +27,18 @@ pub struct Sender<'a> {
     /// A host gets nothing of another cluster's. Each is checked once, so that a damaged copy is dropped.
     offered: HashMap<&'a Digest, (String, Cache, OnceCell<bool>)>,
     parts: Semaphore,
+    store: &'a Store,
 }
 
 impl<'a> Sender<'a> {
-    pub fn new(files: &Cache, archives: &'a [Archive]) -> Self {
-        let blobs = archives.iter().flat_map(Archive::blobs);
+    pub fn new(controller: &'a Controller, archives: &'a [Archive]) -> Self {
+        let (files, blobs) = (controller.files(), archives.iter().flat_map(Archive::blobs));
         let offered = blobs.map(|(name, blob)| (&blob.sha256, (name, files.clone(), OnceCell::new()))).collect();
-        Self { offered, parts: Semaphore::new(MAX_PARTS) }
+        Self { offered, parts: Semaphore::new(MAX_PARTS), store: controller.store() }
     }
 
-    pub fn for_plan(controller: &Controller, plan: &'a Plan) -> Self {
-        let mut sender = Self::new(controller.files(), &plan.record.spec.sources.archives);
+    pub fn for_plan(controller: &'a Controller, plan: &'a Plan) -> Self {
+        let mut sender = Self::new(controller, &plan.record.spec.sources.archives);
         let snapshot =
             plan.record.restore.iter().map(|it| (&it.snapshot.sha256, "the snapshot", controller.files().clone()));
         let agents = plan.agents.values().map(|pin| (&pin.sha256, "the agent", controller.binaries().as_cache()));
@@ -60,7 +61,11 @@ impl<'a> Sender<'a> {
         let stray = || Finding::new(Code::AgentIncompatible, "The agent asks for a file that is in no archive.");
         let (name, files, is_whole) = self.offered.get(&sha256).ok_or_else(stray)?;
         let what = format!("The controller's copy of {name}");
-        let check = async || files.verified(&sha256).await.map(|path| path.is_some());
+        let check = async || {
+            let fetched = self.store.fetch_blob(&sha256, files).await;
+            fetched.map_err(|error| CacheError::Cut(error.to_string()))?;
+            files.verified(&sha256).await.map(|path| path.is_some())
+        };
         if !*is_whole.get_or_try_init(check).await.map_err(|error| error.about(&what))? {
             let finding = Finding::new(Code::ChecksumMismatch, format!("{what} is gone or damaged."));
             return Err(finding.fix("Run the command again, which sends it anew."));

@@ -5,7 +5,7 @@ use windlass_shared::{
     secret::{Secret, random_hex},
 };
 
-use super::{Lock, Store};
+use super::Store;
 use crate::error::Error;
 
 /// What all agents must be told before the next stage.
@@ -30,14 +30,15 @@ impl Store {
             let stored: Option<(String, String)> =
                 sqlx::query_as("SELECT certificate, key FROM authority").fetch_optional(&self.pool).await?;
             if let Some((certificate, key)) = stored {
-                return Ok(Authority { certificate, key: PrivateKey(Secret::new(key)) });
+                return Ok(Authority {
+                    certificate,
+                    key: PrivateKey(Secret::new(self.unseal("authority", "1", key)?)),
+                });
             }
             let made = new_authority()?;
-            sqlx::query("INSERT INTO authority (id, certificate, key) VALUES (1, $1, $2) ON CONFLICT DO NOTHING")
-                .bind(&made.certificate)
-                .bind(made.key.pem())
-                .execute(&self.pool)
-                .await?;
+            let insert =
+                sqlx::query("INSERT INTO authority (id, certificate, key) VALUES (1, $1, $2) ON CONFLICT DO NOTHING");
+            self.change([insert.bind(&made.certificate).bind(self.seal("authority", "1", made.key.pem()))]).await?;
         }
     }
 
@@ -53,24 +54,18 @@ impl Store {
         })
     }
 
-    /// For what concerns all clusters at once.
-    pub async fn lock_all(&self) -> Result<Lock, Error> {
-        self.lock_file(".authority", || {}).await
-    }
-
     pub async fn advance_rotation(&self, from: Rotation) -> Result<(), Error> {
         let next = new_authority()?;
         let statement = match from {
             Rotation::None => sqlx::query("UPDATE authority SET next_certificate = $1, next_key = $2")
                 .bind(&next.certificate)
-                .bind(next.key.pem()),
+                .bind(self.seal("authority", "1", next.key.pem())),
             Rotation::Announced => sqlx::query(
                 "UPDATE authority SET previous_certificate = certificate, certificate = next_certificate,
                  key = next_key, next_certificate = NULL, next_key = NULL",
             ),
             Rotation::Switched => sqlx::query("UPDATE authority SET previous_certificate = NULL"),
         };
-        statement.execute(&self.pool).await?;
-        Ok(())
+        self.change([statement]).await.map(drop)
     }
 }

@@ -30,14 +30,14 @@ impl Store {
     pub async fn create_token(&self, uses: u32, lifetime: Duration, ticket: Option<&TicketId>) -> Result<Token, Error> {
         let token = Token::generate();
         let expires = Timestamp::now().checked_add(lifetime).unwrap_or(Timestamp::MAX);
-        sqlx::query("INSERT INTO tokens (id, secret, expires, uses_left, ticket) VALUES ($1, $2, $3, $4, $5)")
-            .bind(&token.id)
-            .bind(token.secret.expose())
-            .bind(expires.as_second())
-            .bind(i64::from(uses))
-            .bind(ticket.map(|ticket| &ticket.0))
-            .execute(&self.pool)
-            .await?;
+        let insert =
+            sqlx::query("INSERT INTO tokens (id, secret, expires, uses_left, ticket) VALUES ($1, $2, $3, $4, $5)")
+                .bind(&token.id)
+                .bind(self.seal("tokens", &token.id, token.secret.expose()))
+                .bind(expires.as_second())
+                .bind(i64::from(uses))
+                .bind(ticket.map(|ticket| &ticket.0));
+        self.change([insert]).await?;
         Ok(token)
     }
 
@@ -50,7 +50,10 @@ impl Store {
         let insert = sqlx::query_scalar(
             "INSERT INTO hosts (key, id) VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET key = excluded.key RETURNING id",
         );
-        Ok(HostId(insert.bind(&key.0).bind(HostId::random().0).fetch_one(&self.pool).await?))
+        let mut transaction = self.begin().await?;
+        let id = insert.bind(&key.0).bind(HostId::random().0).fetch_one(&mut *transaction).await?;
+        transaction.commit().await?;
+        Ok(HostId(id))
     }
 
     /// Admits a key for the worker of that ticket alone, or for any dialled address. False if the ticket is not free.
@@ -60,16 +63,19 @@ impl Store {
              ON CONFLICT (key) DO UPDATE SET ticket = excluded.ticket",
         );
         let insert = insert.bind(&key.0).bind(HostId::random().0).bind(ticket.map(|ticket| &ticket.0));
-        match insert.execute(&self.pool).await {
+        match self.change([insert]).await {
             Ok(_) => Ok(true),
-            Err(sqlx::Error::Database(it)) if it.is_foreign_key_violation() || it.is_unique_violation() => Ok(false),
-            Err(error) => Err(error.into()),
+            Err(Error::Database(sqlx::Error::Database(it)))
+                if it.is_foreign_key_violation() || it.is_unique_violation() =>
+            {
+                Ok(false)
+            }
+            Err(error) => Err(error),
         }
     }
 
     pub async fn revoke(&self, key: &PublicKey) -> Result<(), Error> {
-        sqlx::query("DELETE FROM hosts WHERE key = $1").bind(&key.0).execute(&self.pool).await?;
-        Ok(())
+        self.change([sqlx::query("DELETE FROM hosts WHERE key = $1").bind(&key.0)]).await.map(drop)
     }
 
     /// Spends a use of the token and admits the key, both or neither. A known key spends nothing.
@@ -80,7 +86,7 @@ impl Store {
         candidate: Candidate<'_>,
         proves: impl FnOnce(&Token) -> bool,
     ) -> Result<Result<Admitted, Refusal>, Error> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.begin().await?;
         // A write first, so that the transaction holds the database before it reads.
         let token: Option<(String, i64, i64)> = sqlx::query_as(
             "UPDATE tokens SET uses_left = uses_left - 1 WHERE id = $1 RETURNING secret, expires, uses_left",
@@ -89,7 +95,7 @@ impl Store {
         .fetch_optional(&mut *transaction)
         .await?;
         let Some((secret, expires, uses_left)) = token else { return Ok(Err(Refusal::Invalid)) };
-        if !proves(&Token { id: token_id.to_owned(), secret: Secret::new(secret) }) {
+        if !proves(&Token { id: token_id.to_owned(), secret: Secret::new(self.unseal("tokens", token_id, secret)?) }) {
             return Ok(Err(Refusal::Invalid));
         }
         if let Some(known) = host(&mut *transaction, key).await? {
@@ -134,7 +140,7 @@ impl Store {
     }
 }
 
-async fn host(database: impl sqlx::SqliteExecutor<'_>, key: &PublicKey) -> Result<Option<Admitted>, Error> {
+async fn host(database: impl sqlx::AnyExecutor<'_>, key: &PublicKey) -> Result<Option<Admitted>, Error> {
     let query = sqlx::query_as(
         "SELECT id, COALESCE(cluster, vm_cluster), COALESCE(node, vm_node), ticket
          FROM hosts LEFT JOIN invitations USING (ticket) WHERE key = $1",

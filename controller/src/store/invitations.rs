@@ -81,15 +81,14 @@ impl fmt::Display for Scope {
 impl Store {
     pub async fn invite(&self, cluster: &Name, node: &Name) -> Result<TicketId, Error> {
         let ticket = TicketId::random();
-        sqlx::query(
+        let insert = sqlx::query(
             "INSERT INTO invitations (ticket, serial, cluster, node)
              SELECT $1, COALESCE(MAX(serial), 0) + 1, $2, $3 FROM invitations WHERE cluster = $2 AND node = $3",
         )
         .bind(&ticket.0)
         .bind(cluster.as_str())
-        .bind(node.as_str())
-        .execute(&self.pool)
-        .await?;
+        .bind(node.as_str());
+        self.change([insert]).await?;
         Ok(ticket)
     }
 

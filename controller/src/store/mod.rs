@@ -1,74 +1,119 @@
-//! The controller's state: one SQLite database, which several processes may have open.
+//! The controller's state: SQLite in the state folder, or PostgreSQL. Several processes may have either open.
 
+mod api_tokens;
+mod audit;
 mod authority;
+mod blobs;
 mod clusters;
+mod connect;
 mod hosts;
 mod invitations;
+mod lease;
 mod lock;
+mod moving;
+mod operations;
+mod seal;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod vms;
 
-use std::{
-    fs::{DirBuilder, OpenOptions},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{fs::File, path::PathBuf, sync::Arc};
 
-use sqlx::{
-    SqlSafeStr, SqlitePool,
-    migrate::{Migration, MigrationType, Migrator},
-    sqlite::{SqliteConnectOptions, SqlitePoolOptions},
-};
+use jiff::Timestamp;
+use sqlx::{Any, AnyPool, any::AnyArguments};
+use windlass_shared::{name::Name, secret::random_hex};
 
 pub use self::{
     authority::Rotation,
+    blobs::Keeping,
+    connect::Database,
     hosts::{Admitted, Refusal},
     invitations::{Candidate, Scope, Way},
-    lock::Lock,
+    lock::{Lock, LockName},
+    moving::move_state,
+    operations::{Batch, Leftover, News},
 };
+use self::{lease::Claim, seal::Seal};
 use crate::error::Error;
 
-const MIGRATIONS: &[(&str, &str)] = &[
-    ("initial", include_str!("../../migrations/0001_initial.sql")),
-    ("dial in", include_str!("../../migrations/0002_dial_in.sql")),
-    ("pools", include_str!("../../migrations/0003_pools.sql")),
-    ("CA rotation", include_str!("../../migrations/0004_ca_rotation.sql")),
-];
+type Statement<'a> = sqlx::query::Query<'a, Any, AnyArguments>;
+type Transaction = sqlx::Transaction<'static, Any>;
 
 #[derive(Clone)]
 pub struct Store {
-    pool: SqlitePool,
+    pool: AnyPool,
     folder: PathBuf,
+    backend: Arc<Backend>,
+    /// Nothing is written once one of these has passed to another controller.
+    held: Vec<Arc<Claim>>,
+}
+
+enum Backend {
+    /// Each process has a shared lock on the file, so that the state is not moved from under it.
+    Folder { in_use: File },
+    /// Leases have connections of their own, so that no queue of other work lets one run out.
+    Postgres { seal: Box<Seal>, leases: AnyPool },
 }
 
 impl Store {
-    pub async fn open(folder: &Path) -> Result<Self, Error> {
-        let path = folder.join("windlass.db");
-        let unusable = |source| Error::State { path: path.clone(), source };
-        DirBuilder::new().recursive(true).mode(0o700).create(folder.join("locks")).map_err(unusable)?;
-        // It holds keys, and SQLite would make it readable by all.
-        OpenOptions::new().create(true).append(true).mode(0o600).open(&path).map_err(unusable)?;
-        let options = SqliteConnectOptions::new().filename(&path).busy_timeout(Duration::from_secs(30));
-        // One connection queues this process's writers fairly, where SQLite would have them poll.
-        let pool = SqlitePoolOptions::new().max_connections(1).connect_with(options).await?;
-        let store = Self { pool, folder: folder.to_owned() };
-        store.migrate().await?;
-        Ok(store)
-    }
-
     /// It has no name, and lies beside the keys rather than in a folder that all can list.
-    pub fn scratch_file(&self) -> Result<std::fs::File, Error> {
+    pub fn scratch_file(&self) -> Result<File, Error> {
         tempfile::tempfile_in(&self.folder).map_err(|source| Error::State { path: self.folder.clone(), source })
     }
 
-    async fn migrate(&self) -> Result<(), Error> {
-        let migrations = (1..).zip(MIGRATIONS).map(|(version, &(name, sql))| {
-            Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
-        });
-        // sqlx does not lock SQLite, and two first commands may start together.
-        let _alone = self.lock_file(".migrations", || {}).await?;
-        Ok(Migrator::with_migrations(migrations.collect()).run(&self.pool).await?)
+    pub async fn answers(&self) -> Result<(), Error> {
+        Ok(sqlx::query("SELECT 1").execute(&self.pool).await.map(drop)?)
     }
+
+    /// Its first statement must write: SQLite does not wait for a reader that turns writer.
+    async fn begin(&self) -> Result<Transaction, Error> {
+        let mut transaction = self.pool.begin().await?;
+        for claim in &self.held {
+            claim.confirm(&mut transaction).await?;
+        }
+        Ok(transaction)
+    }
+
+    /// Runs all or none, and says how many rows the last has changed.
+    async fn change(&self, statements: impl Into<Vec<Statement<'static>>>) -> Result<u64, Error> {
+        let (mut transaction, mut rows) = (self.begin().await?, 0);
+        for statement in statements.into() {
+            rows = statement.execute(&mut *transaction).await?.rows_affected();
+        }
+        transaction.commit().await?;
+        Ok(rows)
+    }
+
+    /// `row` is the first column's value, so that a sealed text opens in no other place.
+    fn seal(&self, table: &str, row: &str, text: &str) -> String {
+        match &*self.backend {
+            Backend::Folder { .. } => text.to_owned(),
+            Backend::Postgres { seal, .. } => seal.close_text(&format!("{table} {row}"), text),
+        }
+    }
+
+    fn unseal(&self, table: &str, row: &str, stored: String) -> Result<String, Error> {
+        match &*self.backend {
+            Backend::Folder { .. } => Ok(stored),
+            Backend::Postgres { seal, .. } => seal.open_text(&format!("{table} {row}"), &stored),
+        }
+    }
+}
+
+/// Later ones sort higher.
+pub fn new_id() -> Name {
+    format!("{:014x}{}", Timestamp::now().as_microsecond(), random_hex(5)).parse().expect("hex digits are a name")
+}
+
+fn now() -> i64 {
+    Timestamp::now().as_millisecond()
+}
+
+fn time(milliseconds: i64) -> Timestamp {
+    Timestamp::from_millisecond(milliseconds).unwrap_or(Timestamp::MAX)
+}
+
+/// A name or a word that serde has spelt.
+fn read<T: serde::de::DeserializeOwned>(word: String) -> Result<T, Error> {
+    Ok(serde_json::from_value(word.into())?)
 }

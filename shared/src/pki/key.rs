@@ -15,7 +15,7 @@ use super::PkiError;
 use crate::secret::Secret;
 
 /// A SubjectPublicKeyInfo in base64. An agent is known by this.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(transparent)]
 pub struct PublicKey(pub String);
 

@@ -14,7 +14,7 @@ use crate::{
 /// No certificate starts like this, so a signature over the one is never good for the other.
 const DOMAIN: &str = "windlass relay ticket\0";
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(transparent)]
 pub struct TicketId(pub String);
 
@@ -34,7 +34,7 @@ impl TicketId {
 }
 
 /// `ID.SIGNATURE`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(transparent)]
 pub struct Ticket(pub Secret);
 

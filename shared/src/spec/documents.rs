@@ -5,10 +5,10 @@ use super::{
     tree::{Field, Tree, Value},
 };
 
-const V1BETA3: &str = "kubeadm.k8s.io/v1beta3";
+pub(super) const V1BETA3: &str = "kubeadm.k8s.io/v1beta3";
 const KUBEADM: &[&str] = &["kubeadm.k8s.io/v1beta4", V1BETA3];
 /// Each kind with its API versions, in the order of [`Sources`].
-const KINDS: [(&str, &[&str]); 6] = [
+pub(super) const KINDS: [(&str, &[&str]); 6] = [
     ("Cluster", &["windlass/v1"]),
     ("InitConfiguration", KUBEADM),
     ("JoinConfiguration", KUBEADM),

@@ -14,7 +14,7 @@ use crate::{redact::redact, secret::Secret, supply::Archive};
 pub const MAX_INPUT_BYTES: usize = 16 << 20;
 
 /// Each by its name as the cluster file writes it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Inputs {
     /// URLs too.

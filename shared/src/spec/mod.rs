@@ -9,6 +9,7 @@ mod dns;
 mod documents;
 mod error;
 mod inputs;
+mod json_schema;
 mod kubeadm;
 mod kubelet;
 mod labels;
@@ -32,6 +33,7 @@ mod yaml;
 pub use self::{
     error::SpecError,
     inputs::{InputKind, Inputs, MAX_INPUT_BYTES, Reference},
+    json_schema::json_schema,
     labels::is_label_value,
     model::*,
     pool::*,

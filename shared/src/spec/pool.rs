@@ -27,6 +27,7 @@ pub const MAX_SSH_KEY_BYTES: usize = 3000;
     strum::EnumString,
     strum::VariantArray,
     strum::VariantNames,
+    utoipa::ToSchema,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]

@@ -13,7 +13,7 @@ use super::{
     yaml,
 };
 
-static SHAPES: LazyLock<Tree> =
+pub(super) static SHAPES: LazyLock<Tree> =
     LazyLock::new(|| yaml::read(include_str!("schema.yaml")).expect("the schema is valid YAML").remove(0));
 
 /// `tree` as a document of this kind, which the schema must have.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Arch, Release};
 use crate::{digest::Digest, version::Version};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Archive {
     pub format: u32,
@@ -19,13 +19,13 @@ pub struct Archive {
     pub packages: BTreeMap<String, Blob>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Blob {
     pub sha256: Digest,
     pub bytes: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PackedImage {
     pub name: String,

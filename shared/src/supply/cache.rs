@@ -17,7 +17,6 @@ use crate::{
     finding::{Code, Finding},
 };
 
-const MAX_FILE_BYTES: u64 = 8 << 30;
 const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 const WRITE_BYTES: usize = 256 << 10;
 
@@ -29,7 +28,7 @@ pub enum CacheError {
     Cut(String),
     #[error("its sha256 is {found}, and should be {wanted}")]
     Mismatch { wanted: Digest, found: Digest },
-    #[error("it is larger than {} GiB", MAX_FILE_BYTES >> 30)]
+    #[error("it is larger than {} GiB", Cache::MAX_FILE_BYTES >> 30)]
     TooLarge,
     #[error("{0} is not a sha256")]
     NoDigest(Digest),
@@ -62,6 +61,8 @@ pub struct Cache {
 }
 
 impl Cache {
+    pub const MAX_FILE_BYTES: u64 = 8 << 30;
+
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         Self { folder: folder.into() }
     }
@@ -119,7 +120,7 @@ impl Cache {
                 Some(Err(cause)) => break Err(CacheError::Cut(cause)),
                 Some(Ok(chunk)) => {
                     offset = offset.saturating_add(chunk.len() as u64);
-                    if offset > MAX_FILE_BYTES {
+                    if offset > Self::MAX_FILE_BYTES {
                         fs::remove_file(&path).map_err(&disk)?;
                         return Err(CacheError::TooLarge);
                     }

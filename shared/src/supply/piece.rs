@@ -22,7 +22,9 @@ pub enum Piece {
     FirewallRules,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString, utoipa::ToSchema,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(ascii_case_insensitive)]
 pub enum Arch {

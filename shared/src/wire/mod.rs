@@ -149,6 +149,7 @@ pub struct LogQuery {
     strum::EnumString,
     strum::VariantNames,
     strum::VariantArray,
+    utoipa::ToSchema,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]

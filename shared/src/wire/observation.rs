@@ -120,13 +120,13 @@ pub struct KubeletState {
     pub running: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct ApiHealth {
     pub ready: bool,
     pub failing: Vec<FailingCheck>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct FailingCheck {
     /// A check of `/readyz`; or `connect`, `tls` or `credentials` when the server gave no verdict.
     pub check: String,

@@ -17,7 +17,7 @@ pub const MAX_TICKETS_IN_A_CALL: usize = 8;
 pub const MAX_REDIAL_PAUSE: Duration = Duration::from_secs(5);
 
 /// What a worker needs to dial in.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct DialIn {
     pub cluster: Name,
     pub node: Name,

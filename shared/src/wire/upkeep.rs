@@ -34,6 +34,12 @@ pub struct Upkeep {
     pub restored: Option<String>,
 }
 
+impl Upkeep {
+    pub fn lifespans(&self) -> impl Iterator<Item = &Lifespan> {
+        self.certificates.iter().chain(&self.kubelet_certificates)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AgentBuild {
     pub version: Version,

@@ -6,6 +6,7 @@ import json
 import ssl
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -96,7 +97,7 @@ class Load:
     def call(self) -> None:
         while not self.stopped.wait(0.05):
             if failure := self._call():
-                self.failed.append(failure)
+                self.failed.append(f"{time.strftime('%T')} {failure}")
             else:
                 self.answered += 1
 
@@ -112,7 +113,9 @@ class Load:
     def assert_nothing_was_lost(self, control_plane: Host) -> None:
         print(f"{len(self.acknowledged)} writes acknowledged, {self.answered} requests answered")
         assert self.acknowledged and self.answered
-        assert (self.acknowledged - stored_writes(control_plane), self.failed) == (set(), [])
+        lost = self.acknowledged - stored_writes(control_plane)
+        events = "kubectl get events -A --sort-by .lastTimestamp -o custom-columns=:.lastTimestamp,:.source.host,:.message"
+        assert not (lost or self.failed), f"lost: {lost}; failed: {self.failed}\n{control_plane.sh(events)}"
 
 
 @contextmanager

@@ -1,24 +1,24 @@
-use sqlx::{Connection, SqliteConnection};
+use sqlx::{Connection, SqliteConnection, sqlite::SqliteConnectOptions};
 use windlass_shared::{
     name::Name,
     pki::{PublicKey, TicketId, Token, YEAR},
     wire::Epoch,
 };
 
-use super::*;
-use crate::formats::assert_nothing_lost;
+use super::{Kind, State, on_both};
+use crate::{formats::assert_nothing_lost, store::*};
 
 struct Fixture {
     store: Store,
     names: [Name; 3],
-    _folder: tempfile::TempDir,
+    _state: State,
 }
 
 impl Fixture {
-    async fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
+    async fn new(kind: Kind) -> Self {
+        let state = State::new(kind);
         let names = ["demo", "edge1", "other"].map(|name| name.parse().unwrap());
-        Self { store: Store::open(folder.path()).await.unwrap(), names, _folder: folder }
+        Self { store: state.open().await, names, _state: state }
     }
 
     fn edge(&self) -> Candidate<'_> {
@@ -48,9 +48,8 @@ fn key(text: &str) -> PublicKey {
     PublicKey(text.into())
 }
 
-#[tokio::test]
-async fn only_a_proved_new_key_at_a_dialled_address_spends_a_shared_token() {
-    let it = Fixture::new().await;
+async fn only_a_proved_new_key_at_a_dialled_address_spends_a_shared_token(kind: Kind) {
+    let it = Fixture::new(kind).await;
     let token = it.store.create_token(2, YEAR, None).await.unwrap();
 
     assert_eq!(it.store.enrol(&key("a"), &token.id, it.dialled(), |_| false).await.unwrap(), Err(Refusal::Invalid));
@@ -63,9 +62,8 @@ async fn only_a_proved_new_key_at_a_dialled_address_spends_a_shared_token() {
     assert_eq!(it.store.host(&key("c")).await.unwrap(), None);
 }
 
-#[tokio::test]
-async fn a_bound_token_and_its_key_are_good_for_one_worker() {
-    let it = Fixture::new().await;
+async fn a_bound_token_and_its_key_are_good_for_one_worker(kind: Kind) {
+    let it = Fixture::new(kind).await;
     let (_, token) = it.user_data().await;
     let others = [
         Candidate { node: &it.names[2], ..it.edge() },
@@ -85,9 +83,8 @@ async fn a_bound_token_and_its_key_are_good_for_one_worker() {
     assert!(!others.into_iter().any(|other| scope.allows(other)));
 }
 
-#[tokio::test]
-async fn a_name_goes_to_its_last_host_until_there_is_new_user_data() {
-    let it = Fixture::new().await;
+async fn a_name_goes_to_its_last_host_until_there_is_new_user_data(kind: Kind) {
+    let it = Fixture::new(kind).await;
     assert_eq!(it.tickets().await, []);
     let ((first, token), (unused, _)) = (it.user_data().await, it.user_data().await);
     assert_eq!(it.tickets().await, [unused, first.clone()]);
@@ -104,9 +101,8 @@ async fn a_name_goes_to_its_last_host_until_there_is_new_user_data() {
     assert_eq!(it.tickets().await, []);
 }
 
-#[tokio::test]
-async fn an_invitation_binds_one_trusted_key() {
-    let it = Fixture::new().await;
+async fn an_invitation_binds_one_trusted_key(kind: Kind) {
+    let it = Fixture::new(kind).await;
     let ticket = it.store.invite(&it.names[0], &it.names[1]).await.unwrap();
     assert!(!it.store.trust_for(&key("a"), Some(&TicketId::random())).await.unwrap());
     assert!(it.store.trust_for(&key("a"), Some(&ticket)).await.unwrap());
@@ -114,17 +110,20 @@ async fn an_invitation_binds_one_trusted_key() {
     assert_eq!(it.tickets().await.last(), Some(&ticket));
 }
 
-#[tokio::test]
-async fn a_database_of_format_1_opens_whole() {
-    let folder = tempfile::tempdir().unwrap();
-    let file = SqliteConnectOptions::new().filename(folder.path().join("windlass.db")).create_if_missing(true);
+/// For PostgreSQL, it is moved there first.
+async fn a_database_of_format_1_opens_whole(kind: Kind) {
+    let state = State::new(kind);
+    let file = SqliteConnectOptions::new().filename(state.folder.path().join("windlass.db")).create_if_missing(true);
     let mut old = SqliteConnection::connect_with(&file).await.unwrap();
-    sqlx::raw_sql(include_str!("../../../tests/formats/database-1.sql")).execute(&mut old).await.unwrap();
+    sqlx::raw_sql(include_str!("../../../../tests/formats/database-1.sql")).execute(&mut old).await.unwrap();
     let stored = "SELECT record, certificate, tokens.id FROM clusters, authority, tokens";
     let (stored, ca, token): (String, String, String) = sqlx::query_as(stored).fetch_one(&mut old).await.unwrap();
     old.close().await.unwrap();
 
-    let store = Store::open(folder.path()).await.unwrap();
+    if let Some(database) = state.database() {
+        assert_eq!(move_state(state.folder.path(), &database).await.unwrap(), 1);
+    }
+    let store = state.open().await;
 
     let record = store.existing_cluster(&"demo".parse().unwrap()).await.unwrap();
     assert_nothing_lost(&stored, &record);
@@ -142,9 +141,8 @@ fn is_spent(refusal: Refusal) -> bool {
     matches!(refusal, Refusal::Expired(_) | Refusal::UsedUp)
 }
 
-#[tokio::test]
-async fn the_token_of_a_vm_admits_one_key_under_one_name_and_ends_with_its_cluster() {
-    let it = Fixture::new().await;
+async fn the_token_of_a_vm_admits_one_key_under_one_name_and_ends_with_its_cluster(kind: Kind) {
+    let it = Fixture::new(kind).await;
     let [cluster, node, other] = &it.names;
     let row = sqlx::query("INSERT INTO clusters (name, epoch, record) VALUES ($1, 0, '')").bind(cluster.as_str());
     row.execute(&it.store.pool).await.unwrap();
@@ -165,3 +163,12 @@ async fn the_token_of_a_vm_admits_one_key_under_one_name_and_ends_with_its_clust
     assert_eq!(it.store.host(&key("a")).await.unwrap(), None);
     assert_eq!(it.enrol("a", &token, vm).await, Err(Refusal::Invalid));
 }
+
+on_both!(
+    only_a_proved_new_key_at_a_dialled_address_spends_a_shared_token,
+    a_bound_token_and_its_key_are_good_for_one_worker,
+    a_name_goes_to_its_last_host_until_there_is_new_user_data,
+    an_invitation_binds_one_trusted_key,
+    the_token_of_a_vm_admits_one_key_under_one_name_and_ends_with_its_cluster,
+    a_database_of_format_1_opens_whole,
+);

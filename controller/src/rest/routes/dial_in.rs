@@ -1,22 +1,33 @@
 //! Checks a request for a worker that dials in, and makes its ticket.
 
-use axum::{Json, extract::State};
+use axum::{Extension, Json, extract::State};
 use windlass_shared::{
     name::Name,
     spec::{self, Address, ClusterSpec, NetworkMode, Role},
     wire::relay::DialIn,
 };
 
-use super::{
-    Api, Problem, ProblemCode,
-    bodies::{Invitation, Worker},
+use crate::{
+    history::{Caller, Deed},
+    rest::{
+        Api, Problem, ProblemCode,
+        bodies::{Invitation, Worker},
+        json::Exact,
+    },
 };
 
-pub async fn invitation(State(api): State<Api>, Json(worker): Json<Worker>) -> Result<Json<Invitation>, Problem> {
-    Ok(Json(invite(&api, worker).await?))
+/// Prepares for `windlass-agent install --dial-in`, which reads `dialIn` from stdin.
+#[utoipa::path(post, path = "/v1/invitations", request_body = Worker,
+    responses((status = 200, description = "Its id binds the host's key to the worker.", body = Invitation)))]
+pub async fn invitation(
+    State(api): State<Api>,
+    Extension(caller): Extension<Caller>,
+    Exact(worker): Exact<Worker>,
+) -> Result<Json<Invitation>, Problem> {
+    Ok(Json(invite(&api, &caller, worker).await?))
 }
 
-pub async fn invite(api: &Api, Worker { node, cluster, file }: Worker) -> Result<Invitation, Problem> {
+pub async fn invite(api: &Api, caller: &Caller, Worker { node, cluster, file }: Worker) -> Result<Invitation, Problem> {
     let spec = match (cluster, &file) {
         (Some(name), None) => {
             api.controller.store().cluster(&name).await?.map(|record| record.spec).ok_or_else(|| {
@@ -32,6 +43,7 @@ pub async fn invite(api: &Api, Worker { node, cluster, file }: Worker) -> Result
         let hint = "hint: build the cluster first, then name it with --cluster";
         return Err(Problem::bad_request(format!("no control plane's address is known yet\n{hint}")));
     }
+    api.controller.store().record(&caller.did(Deed::Invite, Some(&spec.name), node.to_string())).await?;
     let (id, ticket) = api.controller.invite(&spec.name, &node).await?;
     Ok(Invitation { id, dial_in: DialIn { relays: relays(&spec), cluster: spec.name, node, ticket } })
 }

@@ -1,0 +1,42 @@
+//! A JSON body that has exactly the shape that the OpenAPI document gives it.
+
+use axum::{
+    Json,
+    extract::{FromRequest, Request, rejection::JsonRejection},
+    response::{IntoResponse, Response},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, value::RawValue};
+
+use super::Problem;
+
+/// serde also reads a list as a struct, so that `[]` would be an order with all its defaults.
+pub struct Exact<T>(pub T);
+
+impl<T: DeserializeOwned + Serialize, S: Send + Sync> FromRequest<S> for Exact<T> {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Response> {
+        let Json(text) =
+            Json::<Box<RawValue>>::from_request(request, state).await.map_err(JsonRejection::into_response)?;
+        let Json(body) = Json::<T>::from_bytes(text.get().as_bytes()).map_err(JsonRejection::into_response)?;
+        let Json(sent) = Json::from_bytes(text.get().as_bytes()).map_err(JsonRejection::into_response)?;
+        match misshapen(&sent, &serde_json::json!(body)) {
+            Some(place) => Err(Problem::bad_request(format!("body{place} has the wrong JSON type")).into_response()),
+            None => Ok(Self(body)),
+        }
+    }
+}
+
+fn misshapen(sent: &Value, read: &Value) -> Option<String> {
+    match (sent, read) {
+        (Value::Object(fields), Value::Object(_)) => {
+            fields.iter().find_map(|(name, value)| Some(format!(".{name}{}", misshapen(value, read.get(name)?)?)))
+        }
+        (Value::Array(items), Value::Array(others)) => {
+            items.iter().zip(others).find_map(|(item, other)| Some(format!("[]{}", misshapen(item, other)?)))
+        }
+        (Value::Object(_) | Value::Array(_), _) => Some(String::new()),
+        _ => None,
+    }
+}
