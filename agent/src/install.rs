@@ -34,6 +34,7 @@ pub async fn run(ca_pem: &str, dials_in: bool) -> Result<PublicKey, Finding> {
     } else {
         file::remove(paths::DIAL_IN)?;
     }
+    copy_self()?;
     file::write(paths::CONTROLLER_CA, ca_pem, 0o644)?;
     for (name, text) in UNITS {
         file::write(format!("/etc/systemd/system/{name}"), text, 0o644)?;
@@ -46,6 +47,15 @@ pub async fn run(ca_pem: &str, dials_in: bool) -> Result<PublicKey, Finding> {
     systemctl(&["enable", SOCKET, AGENT]).await?;
     systemctl(&["restart", AGENT]).await?;
     Ok(key)
+}
+
+/// A package puts it elsewhere than where the units, and upgrades of the agent, have it.
+fn copy_self() -> Result<(), HostError> {
+    let own = std::env::current_exe().map_err(HostError::io("find", "the agent"))?;
+    if own != std::path::Path::new(paths::AGENT_BINARY) {
+        file::copy(paths::AGENT_BINARY, &mut std::fs::File::open(&own).map_err(HostError::io("read", &own))?, 0o755)?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ import delay
 import failover
 import fleet
 import mesh
+import service
 import upgrade
 from figures import Figures, say
 from harness.lab import REPO, join_network, lab
@@ -25,6 +26,8 @@ WORKS = {
     "upgrade": upgrade.measure,
     "repeat": clusters.repeat,
     "fleet": fleet.measure,
+    "service": service.measure,
+    "soak": service.soak,
 }
 
 
@@ -49,7 +52,7 @@ def main() -> int:
     say(f"Each run's output and critical path go to {LOG}")
     with LOG.open("w", buffering=1) as log, redirect_stdout(log), ExitStack() as stack:
         stack.callback(lambda: say(f"\n{figures.table()}"))
-        if works != ["fleet"]:
+        if set(works) - {"fleet", "service", "soak"}:
             lab("down")
             stack.callback(lab, "down")
             join_network()

@@ -1,22 +1,31 @@
-import ctypes
-from pathlib import Path
+from functools import cache
 
 import pytest
 
 from clouds.user import PROVIDERS, CloudCluster, fake
-from harness.lab import CLONE_NEWNET
-from harness.process import run
+from harness.cli import Windlass
+from harness.lab import loopback_alone
+from harness.postgres import postgres
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="keep every state in PostgreSQL")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def store(request):
+    if request.config.getoption("postgres"):
+        with postgres() as server:
+            Windlass.database_of = staticmethod(cache(lambda _: server.new_database()))
+            yield
+    else:
+        yield
 
 
 @pytest.fixture(autouse=True)
 def only_loopback():
-    """Whatever a driver does, nothing but the test's own servers can be reached."""
-    libc = ctypes.CDLL(None, use_errno=True)
-    with Path("/proc/thread-self/ns/net").open() as before:
-        assert libc.unshare(CLONE_NEWNET) == 0, "these tests need root"
-        run("ip", "link", "set", "lo", "up")
+    with loopback_alone():
         yield
-        assert libc.setns(before.fileno(), CLONE_NEWNET) == 0
 
 
 @pytest.fixture(params=PROVIDERS)

@@ -52,10 +52,10 @@ def test_status_and_list_describe_it(cluster):
     assert "demo" in cluster.windlass.run("list").stdout
 
 
-def test_a_running_controller_gives_the_same_answers(cluster, tmp_path):
-    with serving(cluster.windlass, tmp_path) as (url, client):
-        assert client.json("--server", url, "status", "demo")["phase"] == "ready"
-        assert client.json("--server", url, *cluster.apply_command())["steps"] == []
+def test_a_running_controller_gives_the_same_answers(cluster):
+    with serving(cluster.windlass) as server:
+        assert server.client().json("status", "demo")["phase"] == "ready"
+        assert server.client().json(*cluster.apply_command())["steps"] == []
 
 
 @pytest.mark.parametrize(

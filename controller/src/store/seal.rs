@@ -52,6 +52,13 @@ mod tests {
         Seal::new(&Secret::new(key)).unwrap()
     }
 
+    /// Made with Python's `cryptography`. Stored seals must stay readable.
+    #[test]
+    fn the_format_stays_as_it_is() {
+        let stored = "oVXkjbjKUamMrCePv6WL0HKcIzsk9gABAgMEBQYHCAkKCw==";
+        assert_eq!(seal(&"ab".repeat(32)).open_text("clusters a", stored).unwrap(), "secret");
+    }
+
     #[test]
     fn a_text_opens_only_whole_with_its_key_and_in_its_place() {
         let ours = seal(&"ab".repeat(32));

@@ -60,12 +60,19 @@ class Background:
 
 
 class Windlass:
+    @staticmethod
+    def database_of(_state: Path) -> dict[str, str]:
+        """As variables; none for SQLite."""
+        return {}
+
     def __init__(self, state: Path, **variables: str):
         self.state = state
-        self.env = {"PATH": os.environ["PATH"], "HOME": str(state.parent), "WINDLASS_STATE": str(state), **variables}
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(state.parent), "WINDLASS_STATE": str(state)}
+        self.env |= self.database_of(state) | variables
+        self.program = BIN_DIR / "windlass"
 
     def command(self, *arguments: object) -> list[str]:
-        return [str(word) for word in (BIN_DIR / "windlass", *arguments)]
+        return [str(word) for word in (self.program, *arguments)]
 
     def run(self, *arguments: object, expect: int | None = 0) -> Result:
         result = run(*self.command(*arguments), expect=None, env=self.env)

@@ -2,8 +2,9 @@
 
 import ctypes
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -34,6 +35,17 @@ def enter_network(name: str) -> None:
     with Path("/run/netns", name).open() as namespace:
         if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), CLONE_NEWNET) != 0:
             raise OSError(ctypes.get_errno(), f"cannot enter the network {name}")
+
+
+@contextmanager
+def loopback_alone() -> Iterator[None]:
+    """Moves this thread, and all it starts, to a new network in which only its own servers can be reached."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    with Path("/proc/thread-self/ns/net").open() as before:
+        assert libc.unshare(CLONE_NEWNET) == 0, "these tests need root"
+        run("ip", "link", "set", "lo", "up")
+        yield
+        assert libc.setns(before.fileno(), CLONE_NEWNET) == 0
 
 
 def in_network(name: str, work: Callable[[], T]) -> T:

@@ -114,7 +114,9 @@ class Load:
         print(f"{len(self.acknowledged)} writes acknowledged, {self.answered} requests answered")
         assert self.acknowledged and self.answered
         lost = self.acknowledged - stored_writes(control_plane)
-        events = "kubectl get events -A --sort-by .lastTimestamp -o custom-columns=:.lastTimestamp,:.source.host,:.message"
+        events = (
+            "kubectl get events -A --sort-by .lastTimestamp -o custom-columns=:.lastTimestamp,:.source.host,:.message"
+        )
         assert not (lost or self.failed), f"lost: {lost}; failed: {self.failed}\n{control_plane.sh(events)}"
 
 
