@@ -1,6 +1,6 @@
 -- Times are milliseconds since 1970. Ids sort by the time at which they were made.
 
--- `seal`: a known text under the seal key. `moved`: where this state has gone.
+-- `seal`: a known text under the seal key. `moving`, and then `moved`: where this state goes.
 CREATE TABLE marks (
     name TEXT PRIMARY KEY,
     value TEXT NOT NULL
@@ -23,7 +23,7 @@ CREATE TABLE audit (
     entry TEXT NOT NULL
 );
 
--- `task` is the request, for as long as another controller may take it over. `follows` had the cluster's turn before.
+-- `task` is the request, for as long as another controller may take it over.
 CREATE TABLE operations (
     id TEXT PRIMARY KEY,
     kind TEXT NOT NULL,
@@ -35,7 +35,6 @@ CREATE TABLE operations (
     state TEXT NOT NULL,
     cancelled BIGINT NOT NULL,
     attempts BIGINT NOT NULL,
-    follows TEXT,
     task TEXT,
     outcome TEXT
 );

@@ -31,6 +31,14 @@ pub struct ApiToken {
     pub revoked: Option<Timestamp>,
 }
 
+impl ApiToken {
+    pub fn why_ended(&self) -> Option<String> {
+        let expired =
+            || (self.expires <= Timestamp::now()).then(|| format!("the API token expired at {:.0}", self.expires));
+        self.revoked.map(|_| "the API token has been revoked".to_owned()).or_else(expired)
+    }
+}
+
 /// Who has sent a request.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Caller {
@@ -39,6 +47,8 @@ pub struct Caller {
     pub role: TokenRole,
     #[schema(value_type = Option<String>)]
     pub address: Option<IpAddr>,
+    /// Its id, unless it is in no database.
+    pub token: Option<Name>,
 }
 
 impl Caller {

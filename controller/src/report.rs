@@ -27,6 +27,7 @@ pub struct Options {
     pub forget: Vec<Name>,
     /// How long to wait for new hosts that do not answer yet.
     #[schema(maximum = 86_400)]
+    #[serde(deserialize_with = "crate::rest::json::whole")]
     pub wait_seconds: Option<u64>,
     /// Every agent that differs from those in the request is replaced, and not only an older one.
     pub replace_agents: bool,

@@ -47,6 +47,17 @@ def test_a_token_is_stored_only_as_a_hash_and_ends_when_it_expires_or_is_revoked
     assert "no token" in admin.run("token", "revoke", "absent", expect=2).stderr
 
 
+def test_a_revoked_token_loses_its_stream(server, cluster, hosts):
+    hosts[0].stall("claim")
+    operation, reader = server.begin_apply(cluster), server.client().json("token", "create", "viewer")
+    with server.client(WINDLASS_TOKEN=reader["secret"]).start("operation", "follow", operation) as follow:
+        next(follow.started_steps())
+        server.client().run("token", "revoke", reader["token"]["id"])
+        hosts[0].stall()
+
+        assert "revoked" in follow.finish(expect=1).stderr
+
+
 def test_only_a_state_folder_has_a_token_file(server, database):
     file = server.windlass.state / "api-token"
     assert file.exists() != bool(database)

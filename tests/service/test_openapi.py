@@ -20,11 +20,13 @@ def server(windlass, tmp_path):
         yield stack.enter_context(serving(windlass))
 
 
+@pytest.mark.parametrize("database", ["sqlite", pytest.param("postgres", marks=pytest.mark.long)], indirect=True)
 def test_schemathesis_finds_no_error_and_no_mismatch(server, cluster, tmp_path):
     cluster.spec["protect"] = True
     operation = server.begin_apply(cluster)
     server.events(operation)
-    variables = {"TOKEN": server.token, "OPERATION": operation}
+    spare = server.client().json("token", "create", "spare")["token"]["id"]
+    variables = {"TOKEN": server.token, "OPERATION": operation, "SPARE_TOKEN": spare}
     command = [Path(sys.executable).with_name("st"), "--config-file", Path(__file__).with_name("schemathesis.toml")]
 
     result = subprocess.run(

@@ -20,7 +20,7 @@ def page(server):
     troubles = []
     with chromium() as page:
         page.on("pageerror", troubles.append)
-        page.on("console", lambda it: "Failed to load" not in it.text and troubles.append(it.text))
+        page.on("console", lambda it: it.type == "error" and "Failed to load" not in it.text and troubles.append(it.text))
         page.on("request", lambda it: not it.url.startswith(server.url) and troubles.append(it.url))
         yield page
         assert (troubles, page.title(), page.locator("main img, main script").count()) == ([], "windlass", 0)

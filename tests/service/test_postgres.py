@@ -97,10 +97,27 @@ def test_what_is_wrong_with_the_database_is_named_without_its_password(tmp_path,
         ({"WINDLASS_SEAL_KEY": ""}, 2, "needs a seal key"),
         ({"WINDLASS_SEAL_KEY": "0" * 64}, 2, "seal key is not the one"),
         ({"WINDLASS_DATABASE": "postgres://u:hunter2@127.0.0.1:1/w"}, 1, "127.0.0.1:1/w: error communicating"),
+        ({"WINDLASS_DATABASE": "postgres://u@127.0.0.1:1/w?sslpassword=hunter2"}, 1, "cannot reach"),
         ({"WINDLASS_DATABASE": "postgres://u:hunter2#@/w"}, 2, "percent-encode"),
     ]:
         said = Windlass(tmp_path / "state", **database | change).run("list", expect=code).stderr
         assert cause in said and "hunter2" not in said
+
+
+def test_an_operation_outlives_a_connection_that_breaks_in_a_write(server, cluster, hosts, database, database_server):
+    hosts[0].stall("wait-for-api")
+    operation = server.begin_apply(cluster)
+    eventually("the API is awaited", lambda: hosts[0].is_at("wait-for-api"))
+    # The first write of the record after this ends its own connection.
+    cut = """CREATE SEQUENCE writes;
+        CREATE FUNCTION cut() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF nextval('writes') = 1 THEN PERFORM pg_terminate_backend(pg_backend_pid()); END IF; RETURN NEW; END $$;
+        CREATE TRIGGER cut BEFORE UPDATE ON clusters FOR EACH ROW EXECUTE FUNCTION cut()"""
+    database_server.client("psql", database["WINDLASS_DATABASE"], "-c", cut)
+    hosts[0].stall()
+
+    assert server.events(operation)[-1]["report"]["findings"] == []
+    assert "has stopped here" in server.log.read_text()
 
 
 def test_a_controller_outlives_its_database_and_insists_on_tls_off_loopback(tmp_path):

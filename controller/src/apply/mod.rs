@@ -39,7 +39,7 @@ impl Controller {
         let (file, text, report) = (&file, &text, Report::default());
         let mut apply = Apply { controller: self, file, text, agents, snapshot: None, options, reporter, report };
         let (mut stored, mut ledger) = (apply.stored().await?, self.store().ledger(&file.name).await?);
-        let snapshot = restore.as_ref().map(|restore| restore.snapshot.sha256.clone());
+
         if let Err(refusal) = apply.admit_restore(restore, &mut stored, &mut ledger).await? {
             apply.report.findings.push(refusal);
         } else if file.pools.is_empty() && ledger.accounts.is_empty() {
@@ -47,10 +47,7 @@ impl Controller {
         } else {
             Box::pin(apply.with_pools(stored, ledger)).await?;
         }
-        // It holds every Secret, and each `restore` brings it.
-        if let Some(digest) = snapshot.filter(|_| !apply.options.dry_run) {
-            self.store().drop_blob(&digest, self.files()).await?;
-        }
+
         Ok(Report { findings: root_causes(apply.report.findings), ..apply.report })
     }
 }

@@ -63,7 +63,11 @@ pub fn main() -> ExitCode {
         }
     };
     let level = if matches!(cli.command, Command::Serve(_)) { Level::INFO } else { Level::WARN };
-    let levels = Targets::new().with_default(Level::WARN).with_target("windlass", level);
+    // sqlx warns of an unknown parameter of the URL with its value, which may be a password.
+    let levels = Targets::new()
+        .with_default(Level::WARN)
+        .with_target("windlass", level)
+        .with_target("sqlx_postgres::options", Level::ERROR);
     tracing_subscriber::registry()
         .with(tracing_subscriber::fmt::layer().with_writer(std::io::stderr))
         .with(levels)

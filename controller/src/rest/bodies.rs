@@ -15,7 +15,7 @@ use windlass_shared::{
     wire::{LogSource, relay::DialIn},
 };
 
-use super::Problem;
+use super::{Problem, json::whole};
 use crate::{
     bootstrap::AgentUrl,
     history::{ApiToken, AuditEntry, Operation, TokenRole},
@@ -146,8 +146,10 @@ pub struct Logs {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct UserDataRequest {
     #[schema(value_type = u32, minimum = 1, maximum = 2_147_483_647)]
+    #[serde(deserialize_with = "whole")]
     pub uses: NonZeroU32,
     #[schema(minimum = 1, maximum = 31_536_000)]
+    #[serde(deserialize_with = "whole")]
     pub ttl_seconds: u64,
     /// Of binaries that the controller already has.
     pub agents: Vec<Digest>,
@@ -243,6 +245,7 @@ pub struct TokenRequest {
     pub name: Name,
     pub role: TokenRole,
     #[schema(minimum = 1, maximum = 31_536_000)]
+    #[serde(deserialize_with = "whole")]
     pub ttl_seconds: u64,
 }
 

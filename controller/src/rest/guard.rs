@@ -10,14 +10,13 @@ use axum::{
     response::Response,
 };
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
-use jiff::Timestamp;
 use subtle::ConstantTimeEq;
 use windlass_shared::secret::Secret;
 
 use super::{Life, Problem, ProblemCode, listen::Peer};
 use crate::{
     controller::Controller,
-    history::{Caller, TokenRole},
+    history::{ApiToken, Caller, TokenRole},
 };
 
 /// Until an answer's headers; an operation and its events have no such limit.
@@ -72,19 +71,16 @@ impl Guard {
         if let Some(LocalToken { actor, secret }) = self.local_token.as_ref().filter(|_| peer.is_loopback())
             && bool::from(given.as_bytes().ct_eq(secret.expose().as_bytes()))
         {
-            return Ok(Caller { actor: actor.clone(), role: TokenRole::Admin, address });
+            return Ok(Caller { actor: actor.clone(), role: TokenRole::Admin, address, token: None });
         }
-        let refusal = match self.controller.store().api_token_with(given).await? {
-            None => "the API token is missing or wrong".to_owned(),
-            Some(token) if token.revoked.is_some() => "the API token has been revoked".to_owned(),
-            Some(token) if token.expires <= Timestamp::now() => {
-                format!("the API token expired at {:.0}", token.expires)
+        let refusal = |why: &str| Err(Problem::new(ProblemCode::Unauthorized, why));
+        match self.controller.store().api_token_with(given).await? {
+            None => refusal("the API token is missing or wrong"),
+            Some(token) if let Some(why) = token.why_ended() => refusal(&why),
+            Some(ApiToken { id, name, role, .. }) => {
+                Ok(Caller { actor: format!("{name} ({id})"), role, address, token: Some(id) })
             }
-            Some(token) => {
-                return Ok(Caller { actor: format!("{} ({})", token.name, token.id), role: token.role, address });
-            }
-        };
-        Err(Problem::new(ProblemCode::Unauthorized, refusal))
+        }
     }
 }
 

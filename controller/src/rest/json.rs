@@ -5,8 +5,11 @@ use axum::{
     extract::{FromRequest, Request, rejection::JsonRejection},
     response::{IntoResponse, Response},
 };
-use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Value, value::RawValue};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{DeserializeOwned, Error as _},
+};
+use serde_json::{Number, Value, value::RawValue};
 
 use super::Problem;
 
@@ -26,6 +29,13 @@ impl<T: DeserializeOwned + Serialize, S: Send + Sync> FromRequest<S> for Exact<T
             None => Ok(Self(body)),
         }
     }
+}
+
+/// To JSON Schema, `60.0` is an integer too.
+pub fn whole<'de, D: Deserializer<'de>, T: DeserializeOwned>(source: D) -> Result<T, D::Error> {
+    let number = Option::<Number>::deserialize(source)?;
+    let whole = number.as_ref().filter(|it| it.is_f64()).and_then(Number::as_f64).filter(|it| it.fract() == 0.0);
+    T::deserialize(whole.map_or_else(|| number.into(), |it| Value::from(it as i64))).map_err(D::Error::custom)
 }
 
 fn misshapen(sent: &Value, read: &Value) -> Option<String> {

@@ -2,7 +2,7 @@
 
 pub mod bodies;
 mod guard;
-mod json;
+pub(crate) mod json;
 mod listen;
 mod metrics;
 mod page;

@@ -6,7 +6,7 @@ use super::{Statement, Store};
 use crate::{error::Error, history::AuditEntry};
 
 pub(super) fn insert(entry: &AuditEntry) -> Result<Statement<'static>, Error> {
-    let insert = sqlx::query("INSERT INTO audit (id, entry) VALUES ($1, $2)");
+    let insert = sqlx::query("INSERT INTO audit (id, entry) VALUES ($1, $2) ON CONFLICT DO NOTHING");
     Ok(insert.bind(entry.id.as_str()).bind(serde_json::to_string(entry)?))
 }
 

@@ -13,6 +13,7 @@ use super::{Backend, Seal, Store, now};
 use crate::error::Error;
 
 const PART_BYTES: u64 = 2 << 20;
+const UPLOAD_SHARED_WITHIN: Duration = Duration::from_secs(300);
 const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -87,6 +88,15 @@ impl Store {
         });
         cache.write(sha256, 0, data).await?;
         Ok(cache.finish(sha256).await.map(drop)?)
+    }
+
+    /// Another controller may have dropped a snapshot of which this one has an unsealed copy.
+    pub async fn drop_stale_copies(&self, cache: &Cache) -> Result<(), Error> {
+        if self.blob_seal().is_some() {
+            let kept: Vec<String> = sqlx::query_scalar("SELECT sha256 FROM blobs").fetch_all(&self.pool).await?;
+            cache.remove_unused(UPLOAD_SHARED_WITHIN, |name| !kept.iter().any(|it| it == name));
+        }
+        Ok(())
     }
 
     pub async fn drop_blob(&self, sha256: &Digest, cache: &Cache) -> Result<(), Error> {

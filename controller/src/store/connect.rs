@@ -20,7 +20,7 @@ use sqlx::{
 use url::Url;
 use windlass_shared::secret::Secret;
 
-use super::{Backend, LockName, Seal, Store};
+use super::{Backend, Leases, LockName, Seal, Store};
 use crate::error::Error;
 
 const MIGRATIONS: &[(&str, &str)] = &[
@@ -80,13 +80,12 @@ impl Store {
             return Self::open_postgres(folder, database).await;
         }
         let store = Self::open_folder(folder).await?;
-        match store.mark("moved").await? {
-            Some(place) => Err(Error::Setting(format!(
-                "the state in {} has moved to {place}\nhint: set WINDLASS_DATABASE; if `windlass move-state` was cut off, run it again",
-                folder.display()
-            ))),
-            None => Ok(store),
-        }
+        let Some(place) = store.mark("moving").await? else { return Ok(store) };
+        let (verb, hint) = match store.mark("moved").await? {
+            Some(_) => ("has moved", "set WINDLASS_DATABASE"),
+            None => ("is half moved", "run `windlass move-state` again, with that database or another"),
+        };
+        Err(Error::Setting(format!("the state in {} {verb} to {place}\nhint: {hint}", folder.display())))
     }
 
     /// With the permissions that keys need.
@@ -119,8 +118,9 @@ impl Store {
     async fn open_postgres(folder: &Path, database: &Database) -> Result<Self, Error> {
         Self::make_folder(folder)?;
         let options = AnyConnectOptions::from_url(&database.url)?;
-        let pool = |connections| pool(options.clone(), connections, CONNECT_LIMIT, POSTGRES_SETTING);
-        let backend = Backend::Postgres { seal: Box::new(database.seal.clone()), leases: pool(2) };
+        let pool = |connections| pool(options.clone(), connections, QUEUE_LIMIT, POSTGRES_SETTING);
+        let backend =
+            Backend::Postgres { seal: Box::new(database.seal.clone()), leases: Leases::renewed_through(pool(2)) };
         let store = Self::new(pool(POSTGRES_CONNECTIONS), folder, backend);
         // A pool would try again until its time is up, and then not say why.
         let first = tokio::time::timeout(CONNECT_LIMIT, options.connect()).await;

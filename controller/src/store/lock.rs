@@ -73,7 +73,7 @@ impl Store {
 
     pub async fn try_lock(&self, name: LockName<'_>) -> Result<Option<Lock>, Error> {
         if let Backend::Postgres { leases, .. } = &*self.backend {
-            return Ok(Lease::take(name.to_string(), &self.pool, leases).await?.map(|it| Lock(Hold::Lease(it))));
+            return Ok(leases.take(name.to_string(), &self.pool).await?.map(|it| Lock(Hold::Lease(it))));
         }
         let path = self.folder.join("locks").join(name.to_string());
         let unusable = |source| Error::State { path: path.clone(), source };

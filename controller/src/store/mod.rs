@@ -33,7 +33,10 @@ pub use self::{
     moving::move_state,
     operations::{Batch, Leftover, News},
 };
-use self::{lease::Claim, seal::Seal};
+use self::{
+    lease::{Claim, Leases},
+    seal::Seal,
+};
 use crate::error::Error;
 
 type Statement<'a> = sqlx::query::Query<'a, Any, AnyArguments>;
@@ -50,9 +53,14 @@ pub struct Store {
 
 enum Backend {
     /// Each process has a shared lock on the file, so that the state is not moved from under it.
-    Folder { in_use: File },
-    /// Leases have connections of their own, so that no queue of other work lets one run out.
-    Postgres { seal: Box<Seal>, leases: AnyPool },
+    Folder {
+        in_use: File,
+    },
+
+    Postgres {
+        seal: Box<Seal>,
+        leases: Arc<Leases>,
+    },
 }
 
 impl Store {

@@ -27,7 +27,7 @@ pub(super) const TABLES: &[(&str, &[Column])] = &[
     ("hosts", &[Text, Text, Text, Text, Text]),
     ("api_tokens", &[Text, Text, Text, Text, Number, Number, Number]),
     ("audit", &[Text, Text]),
-    ("operations", &[Text, Text, Text, Number, Text, Number, Number, Text, Number, Number, Text, Sealed, Sealed]),
+    ("operations", &[Text, Text, Text, Number, Text, Number, Number, Text, Number, Number, Sealed, Sealed]),
     ("events", &[Text, Number, Number, Text]),
     ("turns", &[Text, Text]),
 ];
@@ -42,21 +42,25 @@ pub async fn move_state(folder: &Path, database: &Database) -> Result<usize, Err
     if matches!(&*source.backend, Backend::Folder { in_use } if in_use.try_lock().is_err()) {
         return refusal(format!("another windlass is using {}; stop it first", folder.display()));
     }
-    let (own_ca, moved_to) = (source.authority().await?.certificate, source.mark("moved").await?);
-    let its_ca =
-        sqlx::query_scalar::<_, String>("SELECT certificate FROM authority").fetch_optional(&target.pool).await?;
-    match (moved_to, its_ca) {
-        (Some(place), _) if place != database.to_string() => return refusal(format!("the state has moved to {place}")),
-        (Some(_), Some(ca)) if ca == own_ca => {}
-        (_, Some(_)) => return refusal(format!("{database} has a state already; use an empty database")),
-        (_, None) => {
+    if let Some(place) = source.mark("moved").await?.filter(|place| *place != database.to_string()) {
+        return refusal(format!("the state has moved to {place}"));
+    }
+    let mark = |name: &str| {
+        let upsert = sqlx::query("INSERT INTO marks VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2");
+        source.change([upsert.bind(name).bind(database.to_string())])
+    };
+    let own_ca = source.authority().await?.certificate;
+    match sqlx::query_scalar::<_, String>("SELECT certificate FROM authority").fetch_optional(&target.pool).await? {
+        Some(its_ca) if its_ca == own_ca && source.mark("moving").await?.is_some() => {}
+        Some(_) => return refusal(format!("{database} has a state already; use an empty database")),
+        None => {
             share_agents(folder, &target).await?;
             // First, so that no crash leaves two states in use.
-            let mark = sqlx::query("INSERT INTO marks (name, value) VALUES ('moved', $1) ON CONFLICT DO NOTHING");
-            source.change([mark.bind(database.to_string())]).await?;
+            mark("moving").await?;
             copy(&source, &target).await?;
         }
     }
+    mark("moved").await?;
     Ok(target.clusters().await?.len())
 }
 

@@ -82,11 +82,12 @@ impl Store {
         let ago = |age: Duration| now() - age.as_millis() as i64;
         let prune = sqlx::query(
             "DELETE FROM operations WHERE state <> 'running' AND (touched < $1 OR (dry_run = 1 AND touched < $2)
-             OR id < (SELECT id FROM operations ORDER BY id DESC LIMIT 1 OFFSET $3))",
+             OR id IN (SELECT id FROM (SELECT id, ROW_NUMBER() OVER (PARTITION BY dry_run ORDER BY touched DESC) AS place
+             FROM operations) AS latest WHERE place > $3))",
         );
         let insert = sqlx::query(
-            "INSERT INTO operations (id, kind, cluster, dry_run, actor, started, touched, state, cancelled, attempts, follows, task)
-             VALUES ($1, $2, $3, $4, $5, $6, $6, 'running', 0, 1, (SELECT operation FROM turns WHERE cluster = $3), $7)",
+            "INSERT INTO operations (id, kind, cluster, dry_run, actor, started, touched, state, cancelled, attempts, task)
+             VALUES ($1, $2, $3, $4, $5, $6, $6, 'running', 0, 1, $7)",
         )
         .bind(it.id.as_str())
         .bind(it.kind.to_string())
@@ -133,6 +134,16 @@ impl Store {
 
     pub async fn running_operations(&self) -> Result<Vec<Operation>, Error> {
         select!("WHERE state = 'running' ORDER BY id").fetch_all(&self.pool).await?.into_iter().map(operation).collect()
+    }
+
+    /// The running operations that go before this one. A rotation of the CA concerns all clusters, also new ones.
+    pub async fn ahead_of(&self, it: &Operation) -> Result<Vec<Name>, Error> {
+        let query = sqlx::query_scalar(
+            "SELECT id FROM operations WHERE state = 'running' AND dry_run = 0 AND id < $1
+             AND (cluster = $2 OR 'rotate-ca' IN (kind, $3))",
+        );
+        let query = query.bind(it.id.as_str()).bind(it.cluster.as_ref().map(Name::as_str)).bind(it.kind.to_string());
+        query.fetch_all(&self.pool).await?.into_iter().map(read).collect()
     }
 
     pub async fn events(&self, id: &Name, from: usize) -> Result<News, Error> {
@@ -196,12 +207,11 @@ impl Store {
         self.change([update.bind(id.as_str())]).await.map(drop)
     }
 
-    /// False for an operation that was taken over after another has had the cluster: its request may undo that one's.
+    /// False for an operation that was taken over after a later one has had the cluster: its request may undo that one's.
     pub async fn take_turn(&self, cluster: &Name, id: &Name) -> Result<bool, Error> {
         let upsert = sqlx::query(
             "INSERT INTO turns (cluster, operation) VALUES ($1, $2) ON CONFLICT (cluster) DO UPDATE SET operation = $2
-             WHERE turns.operation = $2 OR EXISTS
-             (SELECT 1 FROM operations WHERE id = $2 AND (attempts = 1 OR follows = turns.operation))",
+             WHERE turns.operation <= $2 OR EXISTS (SELECT 1 FROM operations WHERE id = $2 AND attempts = 1)",
         );
         Ok(self.change([upsert.bind(cluster.as_str()).bind(id.as_str())]).await? == 1)
     }

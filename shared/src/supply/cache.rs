@@ -150,9 +150,15 @@ impl Cache {
 
     /// Removes the files that have not been used for a month.
     pub fn prune(&self) {
+        self.remove_unused(KEPT_FOR, |_| true);
+    }
+
+    /// `may_go` is given each file's name.
+    pub fn remove_unused(&self, unused_for: Duration, may_go: impl Fn(&str) -> bool) {
         let is_stale = |entry: &fs::DirEntry| {
             let used = entry.metadata().and_then(|found| found.modified());
-            used.is_ok_and(|used| used.elapsed().is_ok_and(|age| age > KEPT_FOR))
+            used.is_ok_and(|used| used.elapsed().is_ok_and(|age| age > unused_for))
+                && may_go(&entry.file_name().to_string_lossy())
         };
         for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten().filter(is_stale) {
             // What stays is tried again next time.

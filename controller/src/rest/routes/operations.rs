@@ -47,7 +47,7 @@ pub async fn events(
     Query(position): Query<Position>,
 ) -> Result<impl IntoResponse, Problem> {
     api.controller.store().operation(&id).await?;
-    let lines = api.runner.follow(id, position.from.unwrap_or(0) as usize, caller.role);
+    let lines = api.runner.follow(id, position.from.unwrap_or(0) as usize, caller);
     Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))
 }
 

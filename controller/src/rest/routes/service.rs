@@ -1,5 +1,7 @@
 //! The routes about the controller itself.
 
+use std::{sync::LazyLock, time::Duration};
+
 use axum::{
     Json,
     extract::State,
@@ -7,23 +9,27 @@ use axum::{
     response::IntoResponse,
 };
 use serde_json::Value;
+use tokio::time::timeout;
 use windlass_shared::{metrics::MEDIA_TYPE, spec};
 
 use crate::rest::{Api, Problem, ProblemCode, bodies::Template};
+
+const HEALTH_LIMIT: Duration = Duration::from_secs(3);
 
 /// Whether this controller can reach its database.
 #[utoipa::path(get, path = "/healthz", responses((status = 204, description = "It can.")))]
 pub async fn healthz(State(api): State<Api>) -> Result<StatusCode, Problem> {
     // The cause is not for those who have no token.
-    let answers = api.controller.store().answers().await;
-    answers.map_err(|_| Problem::new(ProblemCode::Internal, "the database does not answer"))?;
+    let answers = timeout(HEALTH_LIMIT, api.controller.store().answers()).await.ok().and_then(Result::ok);
+    answers.ok_or_else(|| Problem::new(ProblemCode::Internal, "the database does not answer"))?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// This document.
 #[utoipa::path(get, path = "/v1/openapi.json", responses((status = 200, description = "OpenAPI 3.1.", body = Object)))]
 pub async fn openapi() -> impl IntoResponse {
-    Json(super::document())
+    static TEXT: LazyLock<String> = LazyLock::new(|| serde_json::json!(super::document()).to_string());
+    ([(CONTENT_TYPE, "application/json")], TEXT.as_str())
 }
 
 /// A commented cluster file to start from.

@@ -7,24 +7,31 @@ use tokio::time::{Instant, sleep, timeout};
 use windlass_shared::name::Name;
 
 use super::Runner;
-use crate::{error::Error, history::TokenRole, report::Report, rest::bodies::Event, store::News};
+use crate::{
+    error::Error,
+    history::{Caller, TokenRole},
+    report::Report,
+    rest::bodies::Event,
+    store::News,
+};
 
 /// A quiet stream carries an empty line this often, so that a client can tell it from a dead one.
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(250);
 
 impl Runner {
-    pub fn follow(
-        self: Arc<Self>,
-        id: Name,
-        from: usize,
-        role: TokenRole,
-    ) -> impl Stream<Item = Result<String, Error>> {
+    pub fn follow(self: Arc<Self>, id: Name, from: usize, caller: Caller) -> impl Stream<Item = Result<String, Error>> {
         stream::try_unfold(Some(from), move |from| {
-            let (runner, id) = (self.clone(), id.clone());
+            let (runner, id, Caller { role, token, .. }) = (self.clone(), id.clone(), caller.clone());
             async move {
                 let Some(from) = from else { return Ok(None) };
-                Ok(match runner.next(&id, from).await? {
+                let news = runner.next(&id, from).await?;
+                if let Some(token) = token
+                    && runner.controller.store().api_token(&token).await?.why_ended().is_some()
+                {
+                    return Ok(None);
+                }
+                Ok(match news {
                     News::Lines(lines) => Some((lines.concat(), Some(from + lines.len()))),
                     News::NoneYet => Some(("\n".to_owned(), Some(from))),
                     News::Outcome(line) => Some((for_role(line, role)?, None)),

@@ -30,6 +30,7 @@ use crate::{
 
 const MAX_RUNNING: usize = 256;
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
+const SWEEPS_BETWEEN_TIDYING: u32 = 60;
 /// A request that ends its controller must not end them all for ever.
 const MAX_ATTEMPTS: i64 = 3;
 /// Nobody expects an older request to be carried out any more.
@@ -59,6 +60,11 @@ impl Runner {
         self.local.lock().expect("nothing panics while holding the operations")
     }
 
+    /// Whoever interrupts a command that runs its own controller wants it to stop.
+    fn may_outlive(&self, operation: &Operation) -> bool {
+        self.life != Life::OneCommand && !operation.dry_run
+    }
+
     pub async fn start(self: &Arc<Self>, caller: &Caller, task: Task) -> Result<Operation, Problem> {
         if self.local().len() >= MAX_RUNNING {
             return Err(Problem::new(ProblemCode::Busy, format!("{MAX_RUNNING} operations are running; try later")));
@@ -73,21 +79,29 @@ impl Runner {
             ended: None,
             state: OperationState::Running,
         };
-        // Whoever interrupts a command that runs its own controller wants it to stop.
-        let may_outlive = self.life != Life::OneCommand && !operation.dry_run;
+
+        let (may_outlive, snapshot) = (self.may_outlive(&operation), task.snapshot());
         let stored = may_outlive.then(|| serde_json::to_string(&task)).transpose().map_err(Error::from)?;
         let entry = caller.did(operation.kind, task.cluster(), task.describe()).of(&operation);
         let (work, store) = (task.check(&self.controller).await?, self.controller.store());
         let lock = store.lock(LockName::Operation(&operation.id), || {}).await?;
-        store.begin_operation(&operation, stored.as_deref(), Some(&entry).filter(|_| !operation.dry_run)).await?;
-        tokio::spawn(self.run(operation.clone(), lock, None).carry_out(Ok(work)));
+        store.begin_operation(&operation, stored.as_deref(), (!operation.dry_run).then_some(&entry)).await?;
+        tokio::spawn(Run { snapshot, ..self.run(operation.clone(), lock, None) }.carry_out(Ok(work)));
         Ok(operation)
     }
 
     fn run(self: &Arc<Self>, operation: Operation, lock: Lock, earlier_events: Option<usize>) -> Run {
         let local = Local::default();
         self.local().insert(operation.id.clone(), local.clone());
-        Run { controller: self.controller.under(&lock), runner: self.clone(), operation, lock, local, earlier_events }
+        Run {
+            controller: self.controller.under(&lock),
+            runner: self.clone(),
+            operation,
+            lock,
+            local,
+            earlier_events,
+            snapshot: None,
+        }
     }
 
     pub async fn cancel(&self, caller: &Caller, id: &Name) -> Result<Operation, Error> {
@@ -102,9 +116,12 @@ impl Runner {
 
     pub async fn keep_sweeping(self: Arc<Self>) {
         let mut has_failed = false;
-        loop {
+        for sweep in (0..SWEEPS_BETWEEN_TIDYING).cycle() {
             tokio::time::sleep(SWEEP_EVERY).await;
-            let swept = self.sweep().await;
+            let mut swept = self.sweep().await;
+            if sweep == 0 && swept.is_ok() {
+                swept = self.controller.store().drop_stale_copies(self.controller.files()).await;
+            }
             if let (Err(error), false) = (&swept, has_failed) {
                 tracing::warn!("cannot look for operations to take over: {error}");
             }
@@ -132,7 +149,7 @@ impl Runner {
                     store.under(&lock).count_attempt(id).await?;
                     tracing::info!("taking over the operation {id}");
                     self.metrics.takeovers.inc();
-                    let run = self.run(operation, lock, Some(events));
+                    let run = Run { snapshot: task.snapshot(), ..self.run(operation, lock, Some(events)) };
                     tokio::spawn(async {
                         let work = task.resume(&run.controller).await;
                         run.carry_out(work).await
@@ -150,7 +167,7 @@ fn resumable(left: Leftover) -> Result<Task, Problem> {
     let why = match left.task.as_deref().map(serde_json::from_str) {
         _ if left.is_cancelled => return Err(Error::Cancelled.into()),
         None => "its controller has stopped",
-        _ if left.attempts >= MAX_ATTEMPTS => "three controllers have stopped while they ran it",
+        _ if left.attempts >= MAX_ATTEMPTS => "three controllers have stopped or lost the database while they ran it",
         _ if Timestamp::now().duration_since(left.last_heard) > MAX_SILENCE => {
             "its controller stopped over an hour ago"
         }

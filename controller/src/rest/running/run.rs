@@ -3,8 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tokio::{sync::mpsc, time::sleep};
+use tokio::{
+    sync::mpsc,
+    time::{sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
+
+use windlass_shared::digest::Digest;
 
 use super::{Local, Runner, Work};
 use crate::{
@@ -13,12 +18,15 @@ use crate::{
     history::{Deed, Operation, OperationState},
     progress::Reporter,
     report::{Action, Report, StepState},
-    rest::{Problem, ProblemCode, bodies::Event},
+    rest::{Life, Problem, ProblemCode, bodies::Event},
     store::{Batch, Lock, LockName},
 };
 
 /// Events that come meanwhile share a commit.
 const PAUSE_BETWEEN_WRITES: Duration = Duration::from_millis(100);
+const ASK_IF_AHEAD_EVERY: Duration = Duration::from_millis(200);
+/// Also with no event, so that an operation that waits does not seem long dead.
+const WRITE_AT_LEAST_EVERY: Duration = Duration::from_secs(10);
 const ASK_IF_CANCELLED_EVERY: Duration = Duration::from_millis(500);
 
 pub(super) struct Run {
@@ -30,6 +38,8 @@ pub(super) struct Run {
     pub local: Local,
     /// How many another controller has written, if this one takes over.
     pub earlier_events: Option<usize>,
+    /// To drop at the end.
+    pub snapshot: Option<Digest>,
 }
 
 impl Run {
@@ -55,9 +65,12 @@ impl Run {
         let mut batch = Batch { first: self.earlier_events.unwrap_or(0), lines: Vec::new() };
         let outcome = match work {
             Ok(work) => match self.controller.store().while_held(self.work(work, &mut batch)).await {
-                Err(Error::LeaseLost) => return Err(Error::LeaseLost),
+                Err(error @ Error::LeaseLost) => return Err(error),
+                Err(error @ Error::Database(_)) if self.runner.may_outlive(&self.operation) => return Err(error),
                 outcome => outcome.map_err(Problem::from),
             },
+            // A takeover that has failed at the store is tried again.
+            Err(Problem { code: ProblemCode::Internal, detail, .. }) => return Err(Error::Setting(detail)),
             Err(problem) => Err(problem),
         };
         let state = match &outcome {
@@ -69,7 +82,16 @@ impl Run {
         let operation = &self.operation;
         let entry = (!operation.dry_run).then(|| operation.last_entry(state, outcome.as_ref().ok()));
         let last = outcome.map_or_else(Event::Error, Event::Report).line();
-        self.controller.store().end_operation(&operation.id, &batch, (state, &last), entry.as_ref()).await?;
+        let store = self.controller.store();
+        if let Some(snapshot) = &self.snapshot {
+            store.drop_blob(snapshot, self.controller.files()).await?;
+        }
+        let end = || store.end_operation(&operation.id, &batch, (state, &last), entry.as_ref());
+        // A connection may have broken while the work went on without it.
+        match end().await {
+            Err(Error::Database(_)) => end().await?,
+            ended => ended?,
+        }
         if !operation.dry_run {
             self.runner.metrics.count_end(operation.kind, state);
         }
@@ -94,7 +116,11 @@ impl Run {
             }
         };
         let writing = async {
-            while done.run_until_cancelled(events.recv_many(&mut batch.lines, usize::MAX)).await > Some(0) {
+            loop {
+                let news = timeout(WRITE_AT_LEAST_EVERY, events.recv_many(&mut batch.lines, usize::MAX));
+                if matches!(done.run_until_cancelled(news).await, None | Some(Ok(0))) {
+                    break;
+                }
                 if self.controller.store().append_events(&self.operation.id, batch).await.is_ok() {
                     batch.first += std::mem::take(&mut batch.lines).len();
                     self.local.news.send_replace(());
@@ -113,6 +139,12 @@ impl Run {
     /// A dry run needs no turn.
     async fn hold_and_do(&self, work: Work, reporter: Reporter, locks: &mut Vec<Lock>) -> Result<Report, Error> {
         let (Operation { id, kind, cluster, dry_run, .. }, store) = (&self.operation, self.controller.store());
+        let text = "waiting for another operation to end";
+        let mut waiting = Some(|| reporter.say(None, Action::Connect, StepState::Working(text.into())));
+        while !dry_run && self.is_behind_another().await? {
+            waiting.take().into_iter().for_each(|say| say());
+            sleep(ASK_IF_AHEAD_EVERY).await;
+        }
         let mut clusters = Vec::from_iter(cluster.clone().filter(|_| !dry_run));
         if *kind == Deed::RotateCa && !dry_run {
             locks.push(store.lock(LockName::Authority, || {}).await?);
@@ -132,6 +164,22 @@ impl Run {
             ));
         }
         holder.store().while_held(work(holder.clone(), reporter)).await
+    }
+
+    /// They go in the order in which they came, so that an older file never undoes a newer one.
+    async fn is_behind_another(&self) -> Result<bool, Error> {
+        let store = self.controller.store();
+        for id in store.ahead_of(&self.operation).await? {
+            // A service deals with one whose controller is gone. A command cannot count on there being a service.
+            let abandoned = if self.runner.life == Life::OneCommand {
+                store.try_lock(LockName::Operation(&id)).await?
+            } else {
+                None
+            };
+            let Some(lock) = abandoned else { return Ok(true) };
+            lock.pass_on().await;
+        }
+        Ok(false)
     }
 
     async fn cancelled(&self) {

@@ -1,6 +1,6 @@
 //! What an operation is to do. It is stored as it was asked, so that another controller can check it and go on.
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use serde::{Deserialize, Serialize};
 use windlass_shared::{
     digest::Digest,
@@ -21,6 +21,7 @@ use crate::{
         Problem, ProblemCode,
         bodies::{AdoptRequest, ApplyRequest, MAX_WAIT_SECONDS, OrphanRemoval, RebootRequest, RestoreRequest},
     },
+    store::Rotation,
 };
 
 /// It is given a controller that holds the operation's locks.
@@ -123,20 +124,27 @@ impl Task {
         })
     }
 
-    /// A restore or a reboot that has in fact ended would be made a second time.
+    /// What has in fact ended must not be made a second time.
     pub(super) async fn resume(self, controller: &Controller) -> Result<Work, Problem> {
-        if let (kind @ (Deed::Restore | Deed::Reboot), Some(name)) = (self.kind(), self.cluster()) {
-            let record = controller.store().cluster(name).await?;
-            if !record
-                .is_some_and(|it| if kind == Deed::Restore { it.restore.is_some() } else { !it.reboots.is_empty() })
-            {
-                return Err(Error::Interrupted(
-                    "its controller has stopped just before its first change, or after its last",
-                )
-                .into());
-            }
+        let store = controller.store();
+        let record = OptionFuture::from(self.cluster().map(|name| store.cluster(name))).await.transpose()?.flatten();
+        let is_under_way = match (self.kind(), record) {
+            (Deed::Delete, None) => return Ok(work(async |_, _| Ok(Report::default()))),
+            (Deed::Restore, record) => record.is_some_and(|it| it.restore.is_some()),
+            (Deed::Reboot, record) => record.is_some_and(|it| !it.reboots.is_empty()),
+            (Deed::RotateCa, _) => store.trusted().await?.1 != Rotation::None,
+            _ => true,
+        };
+        if !is_under_way {
+            return Err(Error::Interrupted("its controller has stopped at its very start or end").into());
         }
         self.check(controller).await
+    }
+
+    /// It holds every Secret, and each `restore` brings it.
+    pub(super) fn snapshot(&self) -> Option<Digest> {
+        let Self::Apply(_, ApplyRequest { restore, options, .. }) = self else { return None };
+        restore.as_ref().filter(|_| !options.dry_run).map(|restore| restore.snapshot.sha256.clone())
     }
 }
 

@@ -18,7 +18,7 @@ fn demo() -> Name {
 }
 
 fn caller() -> Caller {
-    Caller { actor: "tester".into(), role: TokenRole::Admin, address: None }
+    Caller { actor: "tester".into(), role: TokenRole::Admin, address: None, token: None }
 }
 
 fn delete() -> Task {
@@ -31,7 +31,7 @@ async fn runner(state: &State, life: Life) -> Arc<Runner> {
 }
 
 async fn read(runner: &Arc<Runner>, id: &Name, from: usize, role: TokenRole) -> String {
-    runner.clone().follow(id.clone(), from, role).try_collect().await.unwrap()
+    runner.clone().follow(id.clone(), from, Caller { role, ..caller() }).try_collect().await.unwrap()
 }
 
 async fn error(runner: &Arc<Runner>, id: &Name) -> ProblemCode {
@@ -99,7 +99,9 @@ async fn only_a_service_takes_over_and_only_what_is_safe_to_repeat(kind: Kind) {
     service.sweep().await.unwrap();
 
     assert_eq!(error(&service, &of_a_command).await, ProblemCode::Interrupted);
-    assert_eq!(error(&service, &of_a_service).await, ProblemCode::NoSuchCluster);
+    assert!(
+        read(&service, &of_a_service, 0, TokenRole::Admin).await.ends_with(&Event::Report(Report::default()).line())
+    );
     assert_eq!(error(&service, &reboot).await, ProblemCode::Interrupted);
 }
 
@@ -107,7 +109,7 @@ async fn a_request_is_not_taken_over_once_a_later_one_has_had_the_cluster(kind: 
     let state = State::new(kind);
     let runner = runner(&state, SERVICE).await;
     let old = abandon(&runner, Some(delete())).await;
-    let later = runner.start(&caller(), delete()).await.unwrap().id;
+    let later = self::runner(&state, Life::OneCommand).await.start(&caller(), delete()).await.unwrap().id;
     assert_eq!(error(&runner, &later).await, ProblemCode::NoSuchCluster);
 
     runner.sweep().await.unwrap();
@@ -115,7 +117,40 @@ async fn a_request_is_not_taken_over_once_a_later_one_has_had_the_cluster(kind: 
     assert_eq!(error(&runner, &old).await, ProblemCode::Interrupted);
 }
 
+async fn operations_keep_their_order_and_a_rotation_waits_for_all(kind: Kind) {
+    let state = State::new(kind);
+    let runner = runner(&state, SERVICE).await;
+    let (store, other) = (runner.controller.store(), || Task::Delete("other".parse().unwrap(), Options::default()));
+    let held = store.lock(LockName::Cluster(&demo()), || {}).await.unwrap();
+    let mut ids = Vec::new();
+    for task in [delete(), delete(), delete(), Task::RotateCa(Options::default()), other()] {
+        ids.push(runner.start(&caller(), task).await.unwrap().id);
+    }
+
+    held.release().await;
+    read(&runner, &ids[4], 0, TokenRole::Admin).await;
+
+    let ends = store.audit(None, 5).await.unwrap().into_iter().rev().flat_map(|entry| entry.operation);
+    assert_eq!(ends.collect::<Vec<_>>(), ids);
+}
+
+async fn dry_runs_push_no_other_operation_out(kind: Kind) {
+    let state = State::new(kind);
+    let runner = runner(&state, SERVICE).await;
+    let (store, real) = (runner.controller.store(), abandon(&runner, None).await);
+    let begun = store.operation(&real).await.unwrap();
+    runner.sweep().await.unwrap();
+    store.add_ended_dry_runs(1100).await;
+
+    store.begin_operation(&Operation { id: new_id(), ..begun }, None, None).await.unwrap();
+
+    assert!(store.operation(&real).await.is_ok() && store.operation(&"z1".parse().unwrap()).await.is_ok());
+    assert!(store.operation(&"z1100".parse().unwrap()).await.is_err());
+}
+
 on_both!(
+    operations_keep_their_order_and_a_rotation_waits_for_all,
+    dry_runs_push_no_other_operation_out,
     a_stream_can_be_resumed_at_any_event_and_keeps_a_file_from_readers,
     another_controller_can_cancel_an_operation,
     only_a_service_takes_over_and_only_what_is_safe_to_repeat,

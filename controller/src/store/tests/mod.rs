@@ -99,3 +99,14 @@ impl Drop for Postgres {
         self.control(&["stop", "--mode=immediate"]);
     }
 }
+
+impl Store {
+    /// `z1` is the one that has ended last.
+    pub async fn add_ended_dry_runs(&self, count: i64) {
+        let insert = sqlx::query(
+            "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < $1) INSERT INTO operations
+             SELECT 'z' || n, 'apply', NULL, 1, '', $2, $2 - n, 'succeeded', 0, 1, NULL, NULL FROM numbers",
+        );
+        self.change([insert.bind(count).bind(super::now())]).await.unwrap();
+    }
+}
