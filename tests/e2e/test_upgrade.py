@@ -40,8 +40,12 @@ def test_an_upgrade_that_is_killed_half_way_loses_no_write_and_fails_no_request(
         with cluster.windlass.start(*cluster.apply_command()) as apply:
             next(step for step in apply.started_steps() if step == ("node2", "restart-control-plane"))
         assert not any("pause:3.10.1" in host.read("/etc/containerd/config.toml") for host in cluster.hosts)
-        cluster.apply()
+        with cluster.windlass.start(*cluster.apply_command()) as apply:
+            next(step for step in apply.started_steps() if step == ("node2", "drain"))
+            etcd = cluster.hosts[0].containers("etcd")
+            apply.finish()
 
+    assert len(etcd) == 1 and cluster.hosts[0].containers("etcd") == etcd, "it restarted after its turn"
     load.assert_nothing_was_lost(cluster.hosts[0])
     eventually("all run the new version", lambda: running_versions(cluster) == {VERSION}, 60)
     assert [node["spec"].get("unschedulable") for node in cluster.get("nodes")["items"]] == [None] * 5

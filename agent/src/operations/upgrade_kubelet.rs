@@ -2,10 +2,11 @@
 
 use windlass_shared::{
     finding::Finding,
+    spec::Role,
     wire::{Install, KubeletCredentials},
 };
 
-use super::{Context, join};
+use super::{Context, etcd_turn, join, static_pods};
 use crate::{
     host::{self, systemd::systemctl},
     kubeadm,
@@ -29,7 +30,16 @@ pub async fn upgrade(member: &Member, wanted: &Install, context: &Context) -> Re
     context.progress("restarting the kubelet");
     // systemd does not notice a unit that now comes from another folder.
     systemctl(&["daemon-reload"]).await?;
-    unit::restart_and_verify(Health::of(member.kubelet.as_ref())?, context).await
+    let membership = &member.membership;
+    if membership.role == Role::Worker {
+        return unit::restart_and_verify(Health::of(member.kubelet.as_ref())?, context).await;
+    }
+    // A new kubelet may replace the static pods, and take until the next control plane's turn to do so.
+    etcd_turn::take(membership, context).await?;
+    let stopped = static_pods::stop(membership, context).await;
+    let started = static_pods::start(membership, context).await;
+    etcd_turn::release(membership).await;
+    stopped.and(started)
 }
 
 pub async fn renew(member: &Member, wanted: KubeletCredentials, context: &Context) -> Result<(), Finding> {
