@@ -226,7 +226,7 @@ pub struct NodeStatus {
     pub agent_version: Option<Version>,
     /// Absent for a host that the file lists.
     pub cloud: Option<CloudPlace>,
-    /// Of its Node object, without those that every kubelet sets.
+    /// Of its Node object, without those that every kubelet or control plane has.
     pub labels: BTreeMap<String, String>,
 }
 

@@ -50,6 +50,9 @@ export function certificateDate(end) {
   return h("span", {}, h("time", { datetime: end }, end.slice(0, 10)), " ", note);
 }
 
+/** Findings put commands in backticks. @type {(text: string) => import("./dom.js").Child[]} */
+const withCode = (text) => text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? h("code", {}, piece) : piece));
+
 /** @type {(finding: any) => HTMLElement} */
 export function finding({ severity, code, node, alsoOn = [], summary, evidence, fix }) {
   const nodes = [node, ...alsoOn].filter(Boolean).join(", ");
@@ -57,9 +60,9 @@ export function finding({ severity, code, node, alsoOn = [], summary, evidence, 
     "article",
     { class: `finding ${severity}` },
     h("p", {}, badge(severity), " ", h("code", {}, code), nodes && quiet(` on ${nodes}`)),
-    h("p", { class: "summary" }, summary),
+    h("p", { class: "summary" }, withCode(summary)),
     evidence.length > 0 && h("pre", {}, evidence.join("\n")),
-    fix && h("p", {}, h("b", {}, "Fix: "), fix),
+    fix && h("p", {}, h("b", {}, "Fix: "), withCode(fix)),
   );
 }
 

@@ -34,7 +34,7 @@ class Lane {
     const taken = new Set([...this.running.values()].map(({ row }) => row));
     let row = 0;
     while (taken.has(row)) row += 1;
-    const bar = h("span", { class: "bar running", title: action }, action);
+    const bar = h("span", { class: "bar running", title: action }, h("span", {}, action));
     bar.style.setProperty("--start", startMs);
     bar.style.setProperty("--row", row);
     this.rows = Math.max(this.rows, row + 1);

@@ -3,13 +3,16 @@
 import shutil
 
 import pytest
+from playwright.sync_api import expect
 
 from clouds.booting import Rack
 from clouds.user import CloudCluster, fake, vms
+from harness.browser import chromium, log_in
 from harness.cli import findings
 from harness.lab import OWN_ADDRESS, Host
 from harness.pods import all_reach_each_other, start_pods
 from harness.process import eventually
+from harness.serving import serving
 from harness.traces import traces
 
 
@@ -41,6 +44,10 @@ def test_a_vm_that_never_boots_holds_up_nobody_and_delete_needs_no_live_vm(site,
         cluster.hosts = [rack.vms["cp-1"], own]
         pods = start_pods(cluster, cluster.hosts)
         eventually("the pods reach each other", lambda: all_reach_each_other(pods), limit=30)
+        with serving(cluster.windlass) as server, chromium() as page:
+            log_in(page, f"{server.url}/#/clusters/demo", server.token)
+            places = [cluster.spec["pools"][0][key] for key in ("provider", "region")]
+            expect(page.locator("#nodes h3")).to_contain_text([" ".join(places), "Own hosts"], timeout=60_000)
         rack.vms["cp-1"].power_off()
 
         report = cluster.delete()

@@ -20,7 +20,9 @@ def page(server):
     troubles = []
     with chromium() as page:
         page.on("pageerror", troubles.append)
-        page.on("console", lambda it: it.type == "error" and "Failed to load" not in it.text and troubles.append(it.text))
+        page.on(
+            "console", lambda it: it.type == "error" and "Failed to load" not in it.text and troubles.append(it.text)
+        )
         page.on("request", lambda it: not it.url.startswith(server.url) and troubles.append(it.url))
         yield page
         assert (troubles, page.title(), page.locator("main img, main script").count()) == ([], "windlass", 0)
@@ -55,7 +57,7 @@ def test_a_cluster_shows_its_findings_and_what_hosts_say_stays_text(page, server
     expect(page.locator("#nodes tbody tr")).to_have_count(3)
     status = cluster.status()
     (finding,) = status["findings"]
-    for text in (finding["code"], finding["summary"], *finding["evidence"], finding["fix"]):
+    for text in (finding["code"], finding["summary"], *finding["evidence"], finding["fix"].replace("`", "")):
         expect(page.locator("#findings")).to_contain_text(text)
     for text in ("Own hosts", f"note={HOSTILE}", status["nodes"][0]["certificatesEnd"][:10], "unreachable"):
         expect(page.locator("#nodes")).to_contain_text(text)

@@ -122,9 +122,15 @@ impl Node {
         self.ready_condition().map_or("The kubelet has never reported.", |condition| &condition.message)
     }
 
-    /// Without those that every kubelet sets.
+    /// Without those that every kubelet or control plane has.
     pub fn telling_labels(&self) -> BTreeMap<String, String> {
-        let is_usual = |key: &str| key.starts_with("kubernetes.io/") || key.starts_with("beta.kubernetes.io/");
+        let usual = [
+            "kubernetes.io/",
+            "beta.kubernetes.io/",
+            "node-role.kubernetes.io/control-plane",
+            "node.kubernetes.io/exclude-",
+        ];
+        let is_usual = |key: &str| usual.iter().any(|start| key.starts_with(start));
         self.metadata.labels.clone().into_iter().filter(|(key, _)| !is_usual(key)).collect()
     }
 

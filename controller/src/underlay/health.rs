@@ -21,8 +21,8 @@ use crate::{
     survey::{Fleet, World},
 };
 
-/// WireGuard repeats a lost handshake after 5 s.
-const FIRST_PATIENCE: Duration = Duration::from_millis(6500);
+/// WireGuard repeats a lost handshake every 5 s. Those of two peers that start together can cross, and then again.
+const FIRST_PATIENCE: Duration = Duration::from_millis(12_000);
 const PATIENCE: Duration = Duration::from_millis(3500);
 /// Each node is also tried against so many of the others.
 const SAMPLE: usize = 2;
