@@ -145,7 +145,7 @@ pub struct Logs {
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct UserDataRequest {
-    #[schema(value_type = u64, minimum = 1, maximum = 4_294_967_295)]
+    #[schema(value_type = u64, minimum = 1, maximum = 4294967295u32)]
     #[serde(deserialize_with = "whole")]
     pub uses: NonZeroU32,
     #[schema(minimum = 1, maximum = 31_536_000)]
@@ -235,7 +235,7 @@ pub struct OperationQuery {
 #[into_params(parameter_in = Query)]
 pub struct Position {
     /// How many events have been read already.
-    #[param(maximum = 4_294_967_295, default = 0)]
+    #[param(maximum = 4294967295u32, default = 0)]
     #[param(format = Int64)]
     pub from: Option<u32>,
 }
