@@ -47,6 +47,12 @@ def test_a_token_is_stored_only_as_a_hash_and_ends_when_it_expires_or_is_revoked
     assert "no token" in admin.run("token", "revoke", "absent", expect=2).stderr
 
 
+def test_a_refused_upload_says_why(server):
+    reader = server.client().run("token", "create", "viewer").stdout.strip()
+    for token, cause in [(reader, "role admin"), ("wrong", "missing or wrong")]:
+        assert cause in server.client(WINDLASS_TOKEN=token).run("cloud-init", expect=1).stderr
+
+
 def test_a_revoked_token_loses_its_stream(server, cluster, hosts):
     hosts[0].stall("claim")
     operation, reader = server.begin_apply(cluster), server.client().json("token", "create", "viewer")

@@ -79,6 +79,7 @@ mod tests {
 
         let connector = TlsConnector::from(Arc::new(controller_tls(caller).unwrap()));
         let mut stream = connector.connect("agent".try_into().unwrap(), near).await?;
+        assert_eq!(stream.get_ref().1.negotiated_key_exchange_group().unwrap().name(), rustls::NamedGroup::X25519);
         stream.write_all(b"GET / HTTP/1.1\r\nhost: agent\r\nconnection: close\r\n\r\n").await?;
         let mut answer = String::new();
         stream.read_to_string(&mut answer).await?;

@@ -39,6 +39,7 @@ const MAX_FROM_ONE_ADDRESS: usize = 1024;
 const STALL_LIMIT: Duration = Duration::from_secs(60);
 /// For a handshake, for a request's headers, and between requests.
 const IDLE_LIMIT: Duration = Duration::from_secs(10);
+const LINGER: Duration = Duration::from_secs(2);
 const MAX_HEADER_BYTES: usize = 64 << 10;
 /// Out of descriptors, `accept` fails at once until one is closed.
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
@@ -120,7 +121,7 @@ pub(super) async fn accept(listener: TcpListener, mut tls: Option<Tls>, router: 
         let (tls, router, peer) = (tls.as_mut().map(Tls::current), router.clone(), Peer(peer.ip().to_canonical()));
         tokio::spawn(async move {
             let _place = place;
-            let stream: Box<dyn Stream> = match tls {
+            let mut stream: Box<dyn Stream> = match tls {
                 Some(tls) => Box::new(timeout(IDLE_LIMIT, tls.accept(stream)).await.ok()?.ok()?),
                 None => Box::new(stream),
             };
@@ -131,7 +132,9 @@ pub(super) async fn accept(listener: TcpListener, mut tls: Option<Tls>, router: 
             });
             let mut http = http1::Builder::new();
             http.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT).max_buf_size(MAX_HEADER_BYTES);
-            http.serve_connection(TokioIo::new(stream), service).await.ok()
+            http.serve_connection(TokioIo::new(&mut stream), service).await.ok()?;
+            // Closing on a refused upload would reset the connection, and its client would never read why.
+            timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await.ok()
         });
     }
 }

@@ -29,7 +29,10 @@ impl ChannelBinding {
 /// The one crypto provider of the workspace.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but keeps the agent small")]
 pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    use rustls::crypto::ring::{default_provider, kx_group};
+    // The default begins with P-384, which would be most of the cost of a `status`.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    Arc::new(CryptoProvider { kx_groups, ..default_provider() })
 }
 
 /// reqwest takes the process's default provider. Installing fails only when there already is one.
