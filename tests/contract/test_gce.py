@@ -100,6 +100,7 @@ def test_a_vm_is_made_as_its_pool_says(cloud, cluster):
     assert sorted(made[node].zone for node in NODES[1:]) == ZONES[1:]
 
 
+@pytest.mark.skipif("config.getoption('postgres')", reason="it reads the ledger, which is sealed there")
 def test_the_provider_id_names_the_project_the_zone_and_the_vm(cloud, cluster):
     cluster.buy()
 
