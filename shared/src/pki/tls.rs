@@ -29,10 +29,14 @@ impl ChannelBinding {
 /// The one crypto provider of the workspace.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but keeps the agent small")]
 pub fn provider() -> Arc<CryptoProvider> {
-    use rustls::crypto::ring::{default_provider, kx_group};
-    // The default begins with P-384, which would be most of the cost of a `status`.
-    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
-    Arc::new(CryptoProvider { kx_groups, ..default_provider() })
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// An agent picks P-384 whenever that is offered, and it would be most of the cost of a `status`.
+fn towards_agents() -> Arc<CryptoProvider> {
+    let mut provider = Arc::unwrap_or_clone(provider());
+    provider.kx_groups.retain(|group| group.name() == rustls::NamedGroup::X25519);
+    Arc::new(provider)
 }
 
 /// reqwest takes the process's default provider. Installing fails only when there already is one.
@@ -75,7 +79,7 @@ pub fn parking_tls(certificate: &str, key: &PrivateKey) -> Result<ServerConfig, 
 /// For a worker, which shows its ticket only to an agent that `ca_pem` has enrolled.
 pub fn dial_in_tls(ca_pem: &str) -> Result<ClientConfig, PkiError> {
     let verifier = EnrolledAgent { roots: roots(ca_pem.as_bytes())?, holder: KeyHolder(provider()) };
-    let mut config = ClientConfig::builder_with_provider(provider())
+    let mut config = ClientConfig::builder_with_provider(towards_agents())
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier))
@@ -92,7 +96,7 @@ pub fn dial_in_tls(ca_pem: &str) -> Result<ClientConfig, PkiError> {
 pub fn controller_tls(authority: &Authority) -> Result<ClientConfig, PkiError> {
     let key = PrivateKey::generate()?;
     let certificate = authority.sign(Subject::Controller, &key.public_key()?, 7 * DAY)?;
-    let mut config = ClientConfig::builder_with_provider(provider())
+    let mut config = ClientConfig::builder_with_provider(towards_agents())
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(KeyHolder(provider())))
@@ -105,7 +109,7 @@ pub fn controller_tls(authority: &Authority) -> Result<ClientConfig, PkiError> {
 /// Learns an agent's key, and is then turned away. Its first message is longer than `bytes`.
 pub fn tracing_tls(bytes: usize) -> Result<ClientConfig, PkiError> {
     const FILLER: [u8; 63] = [b'-'; 63];
-    let mut config = ClientConfig::builder_with_provider(provider())
+    let mut config = ClientConfig::builder_with_provider(towards_agents())
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(KeyHolder(provider())))
