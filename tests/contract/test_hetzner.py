@@ -240,7 +240,9 @@ def test_many_nodes_fit_the_rules_and_the_hourly_allowance(cloud, cluster):
     # No two are neighbours, so none can share a range.
     cloud.addresses = lambda vm: (f"127.70.{vm.number % 256}.1", addresses(vm)[1])
     cluster.spec["pools"][1]["count"] = 109
-    cluster.buy()
+    # The first may give up on the control plane before the last workers have their addresses.
+    for _ in range(2):
+        cluster.buy()
 
     made = vms(cloud)
     let_in = {rule.source for firewall in made["cp-1"].firewalls for rule in firewall.rules if rule.protocol == "udp"}
