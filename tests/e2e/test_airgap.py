@@ -9,6 +9,8 @@ from harness.registry import registry
 from harness.traces import traces
 from harness.versions import OLDER, older_hosts, running_versions
 
+pytestmark = pytest.mark.long
+
 
 def test_an_archive_alone_builds_a_cluster(site, tmp_path):
     cluster = site.describe_bare(1, 1, "mesh")
@@ -51,7 +53,6 @@ def test_an_archive_alone_builds_a_cluster(site, tmp_path):
     archive.unlink()
 
 
-@pytest.mark.long
 def test_an_archive_alone_upgrades_a_cluster(site, tmp_path):
     with older_hosts():
         cluster = site.describe(1, 0)

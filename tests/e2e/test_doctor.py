@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from harness.cli import AGENT
 from harness.cluster import Cluster
 from harness.faults import FAULTS
@@ -32,6 +34,7 @@ def test_a_healthy_cluster_has_no_finding_and_stays_as_it_is(site):
     assert [state(host) for host in cluster.hosts] == before
 
 
+@pytest.mark.long
 def test_the_agent_alone_examines_a_plain_kubeadm_cluster(site):
     hosts = site.boot_with(None, 1, 2)
     run(SCRIPTS / "plain-kubeadm", 1, 1)

@@ -98,6 +98,7 @@ def test_one_cause_on_two_nodes_is_one_finding(site):
     assert sorted([finding["node"], *finding["alsoOn"]]) == ["node1", "node2"]
 
 
+@pytest.mark.long
 def test_a_repair_is_reported_and_a_slow_kubelet_is_waited_for(site):
     cluster = site.describe(1, 1)
     FAULTS["cni-bin-dir"].break_hosts()

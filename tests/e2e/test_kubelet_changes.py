@@ -8,6 +8,7 @@ from harness.cli import codes, findings
 from harness.cluster import Cluster
 from harness.traces import runs
 
+pytestmark = pytest.mark.long
 DROP_INS = "/etc/systemd/system/kubelet.service.d"
 
 

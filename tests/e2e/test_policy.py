@@ -13,6 +13,7 @@ from harness.probes import LISTEN, PORTS, Place, alone, apply, connect, pod, run
 from harness.process import eventually
 from harness.traces import traces
 
+pytestmark = pytest.mark.long
 NETWORK = "mesh"
 POD_SUBNETS = ("10.244.0.0/16", "fd10:244::/56")
 NEAR, FAR = Host(2), Host(3)
@@ -249,7 +250,6 @@ def test_rules_outlast_the_service_and_come_back_after_a_flush(cluster, pods):
     assert cluster.apply()["steps"] == []
 
 
-@pytest.mark.long
 def test_many_policies_hold_through_an_outage_of_the_api_and_are_followed_after_it(cluster, pods):
     # More than a page of them, with the one that decides on the last.
     fillers = [
@@ -269,7 +269,6 @@ def test_many_policies_hold_through_an_outage_of_the_api_and_are_followed_after_
     assert_table(cluster, pods, only_from("near", "far"), 30)
 
 
-@pytest.mark.long
 def test_policies_hold_after_a_reboot(cluster, pods):
     apply(cluster, into_server({"from": [TEAM_B]}))
     NEAR.power_off()

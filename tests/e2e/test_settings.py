@@ -6,6 +6,7 @@ import pytest
 
 from harness.cluster import cluster_configuration
 
+pytestmark = pytest.mark.long
 POD_SUBNET = "10.200.0.0/16"
 PATCHES = "/etc/site-patches"
 

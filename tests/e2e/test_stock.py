@@ -11,6 +11,8 @@ from harness.process import eventually
 from harness.site import Site
 from harness.versions import OLDER, older_hosts
 
+pytestmark = pytest.mark.long
+
 
 class TestOnePlusOne:
     """A class, so that its hosts are gone before the upgrade boots its own."""
@@ -46,7 +48,6 @@ class TestOnePlusOne:
         eventually("the node registers", lambda: host.name in cluster.node_names())
 
 
-@pytest.mark.long
 def test_kubeadm_upgrades_the_cluster(site):
     with older_hosts():
         cluster = site.describe(1, 1, "mesh")
