@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from harness.cluster import cluster_configuration
 from harness.process import eventually
 from harness.traces import traces
 
@@ -64,6 +65,20 @@ def test_the_agents_are_killed_at_every_step(site, control_planes, workers):
 
     assert "reset" in kill_agents_at_each_step(cluster, "delete", "demo", "--yes")
     assert [traces(host) for host in cluster.hosts] == [{}] * len(cluster.hosts)
+
+
+def test_a_folder_that_containerd_has_left_in_place_of_a_kubeconfig_is_replaced(site):
+    cluster = site.describe(1, 0)
+    with site.windlass.start(*cluster.apply_command()) as apply:
+        next(step for step in apply.started_steps() if step[1] == "wait-for-api")
+    kubeconfig = "/etc/kubernetes/controller-manager.conf"
+    cluster.hosts[0].sh(f"rm {kubeconfig} /etc/kubernetes/manifests/kube-controller-manager.yaml; mkdir {kubeconfig}")
+    # Other settings have the certificates and kubeconfigs made anew.
+    cluster.documents.append(cluster_configuration(apiServer={"certSANs": ["api.example.org"]}))
+
+    cluster.apply()
+
+    assert cluster.status()["phase"] == "ready"
 
 
 def test_of_two_applies_at_once_one_does_all_the_work(site):

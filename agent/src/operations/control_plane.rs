@@ -14,7 +14,10 @@ use windlass_shared::{
 use super::Context;
 use crate::{
     etcd,
-    host::{self, HostError, file, paths},
+    host::{
+        self, HostError, file, paths,
+        systemd::{KUBELET, systemctl},
+    },
     kubeadm,
     kubelet::{credentials, unit},
     state::{Member, Store},
@@ -41,6 +44,10 @@ pub async fn start(store: &Store, member: &Member, wanted: ControlPlane, context
     };
     store.update_member(begin).await?;
 
+    // The kubelet of an earlier attempt may start a pod while its kubeconfig is away. kubeadm starts it again.
+    if !leaves_are_good && kubeadm::manifests().iter().any(|manifest| manifest.exists()) {
+        systemctl(&["stop", KUBELET]).await?;
+    }
     context.progress("writing certificates and manifests");
     let write_inputs = host::blocking(move || -> Result<(), Finding> {
         if may_bootstrap {
@@ -123,7 +130,11 @@ pub(super) fn write_config(config: &ControlPlaneConfig) -> Result<(), HostError>
 
 /// kubeadm keeps what it finds, and gives up on a file that is cut short or names other addresses.
 pub(super) fn remove_leaves() -> Result<(), HostError> {
-    kubeadm::leaf_files().try_for_each(|path| file::remove(path).map(drop))
+    kubeadm::leaf_files().try_for_each(|path| {
+        // containerd makes an empty folder where a pod mounts a file that is not there.
+        std::fs::remove_dir(&path).ok();
+        file::remove(path).map(drop)
+    })
 }
 
 fn write_authorities(authorities: &KubernetesAuthorities) -> Result<(), HostError> {
